@@ -1,9 +1,8 @@
-"""Fit the cost model's constants to the "fit" half of a sweep, and print them. It needs SciPy.
+"""Fit the cost model's constants to the recorded sweeps, and print them. It needs SciPy.
 
-python benchmarks/fit_model.py benchmarks/results/sweep-h100.json
+python benchmarks/fit_model.py
 """
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -49,7 +48,10 @@ def fit(sweep):
 
 
 def main():
-    for name, value in asdict(fit(read_sweep(Path(sys.argv[1]), "fit"))).items():
+    results = Path(__file__).with_name("results")
+    sweep = read_sweep(results / "sweep-h100.json", "fit")
+    sweep += read_sweep(results / "picks-h100.json", "picks")
+    for name, value in asdict(fit(sweep)).items():
         print(f"{name} = {value:g}")
 
 

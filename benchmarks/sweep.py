@@ -1,9 +1,11 @@
 """Time random products on an NVIDIA GPU, to fit and to test the cost model.
 
     python benchmarks/sweep.py fit held-out > benchmarks/results/sweep-h100.json
-    python benchmarks/sweep.py validation > benchmarks/results/predictions-h100.json
+    python benchmarks/sweep.py picks > benchmarks/results/picks-h100.json
+    python benchmarks/sweep.py unseen > benchmarks/results/predictions-h100.json
 
-The first two sets time every candidate recipe. The last times only the pick, up to longer times.
+The first two sets time every candidate recipe, and the others only the model's pick. The model is
+fitted to "fit" and "picks", and tested on "held-out" and "unseen".
 """
 
 import json
@@ -18,10 +20,16 @@ from matrixcore import _planner
 from matrixcore._bench.suite import item
 from matrixcore._bench.sweeps import key_of
 from matrixcore._hardware import architecture_of
+from matrixcore.backend import Addresses
 from matrixcore_backends.cuda import nvrtc
 
 # How many products each set has, and the range of their predicted seconds.
-SETS = {"fit": (170, 0, 2e-3), "held-out": (110, 0, 2e-3), "validation": (240, 5e-6, 2e-2)}
+SETS = {
+    "fit": (170, 0, 2e-3),
+    "held-out": (110, 0, 2e-3),
+    "picks": (240, 5e-6, 2e-2),
+    "unseen": (320, 5e-6, 2e-2),
+}
 TYPES = ["bf16"] * 8 + ["f16", "e4m3", "e4m3", "i8", "i8", "tf32", "f32", "f64"]
 # Ranges of batch, M, N and K.
 KINDS = {
@@ -64,7 +72,7 @@ def products(name, device):
 
 def decisions(name, each, device):
     decision = mc.plan(each.op, device)._decision
-    if name == "validation":
+    if name in ("picks", "unseen"):
         return [decision]
     limit = HOPELESS * decision.candidates[0].estimate.seconds
     return [
@@ -85,8 +93,8 @@ def microseconds(name, each, device):
 
     def caller(program):
         return lambda x: program(
-            *(x.a.data_ptr(), x.b.data_ptr(), 0, x.out.data_ptr(), workspace.data_ptr()),
-            *(1, 0, torch.cuda.current_stream().cuda_stream),
+            Addresses(x.a.data_ptr(), x.b.data_ptr(), 0, x.out.data_ptr()),
+            *(workspace.data_ptr(), 1, 0, torch.cuda.current_stream().cuda_stream),
         )
 
     calls = [caller(option.load()) for option in options]

@@ -87,7 +87,7 @@ def reproducible(main, held_out):
 
 def model(main, held_out):
     lost = pick_losses(read_sweep(RESULTS / "sweep-h100.json", "held-out"))
-    timed = read_sweep(RESULTS / "predictions-h100.json", "validation")
+    timed = read_sweep(RESULTS / "predictions-h100.json", "unseen")
     found, times = accuracy(timed), [each.seconds[each.pick.recipe] for each in timed]
     return (
         f"- On {len(lost)} products that it was not fitted to, its pick is {mean(lost):.1%} slower "

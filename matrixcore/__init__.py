@@ -1,10 +1,11 @@
 """One truthful question, `supports`, and one fast call, `mma`, for matrix units."""
 
-from matrixcore._arrays import Array, Packed
+from matrixcore._arrays import Array, BlockScale, Packed, Sparse24
 from matrixcore._asking import Support, find_devices, instructions, require, supports
 from matrixcore._auditing.auditor import AuditedKernel
 from matrixcore._auditing.reports import AuditFailed, AuditReport, audit
-from matrixcore._dispatch import mma
+from matrixcore._conv_op import Conv2dOp
+from matrixcore._convolving import conv2d
 from matrixcore._emulation.bare import emulate
 from matrixcore._emulation.inexact import InexactEmulation
 from matrixcore._errors import (
@@ -17,11 +18,13 @@ from matrixcore._errors import (
 )
 from matrixcore._hardware import Device
 from matrixcore._headers import header
+from matrixcore._multiplying import mma
 from matrixcore._op import Op
 from matrixcore._peaks import peak
 from matrixcore._plans import Plan, explain, plan
 from matrixcore._predicting import Prediction, predict
 from matrixcore._selection import current_device, device, devices, use
+from matrixcore._sparsifying import sparse24
 from matrixcore._table import Instruction
 
 __version__ = "0.1.0"
@@ -30,7 +33,9 @@ __all__ = [
     "AuditFailed",
     "AuditReport",
     "AuditedKernel",
+    "BlockScale",
     "CompileError",
+    "Conv2dOp",
     "Device",
     "DeviceError",
     "DeviceUnavailable",
@@ -42,9 +47,11 @@ __all__ = [
     "Packed",
     "Plan",
     "Prediction",
+    "Sparse24",
     "Support",
     "Unsupported",
     "audit",
+    "conv2d",
     "current_device",
     "device",
     "devices",
@@ -58,6 +65,7 @@ __all__ = [
     "plan",
     "predict",
     "require",
+    "sparse24",
     "supports",
     "use",
 ]

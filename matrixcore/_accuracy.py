@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixcore._dispatch import mma
 from matrixcore._hardware import Device
+from matrixcore._multiplying import mma
 from matrixcore._problem import Types
 from matrixcore._rounding import convert
 

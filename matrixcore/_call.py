@@ -5,15 +5,16 @@ from functools import lru_cache
 from typing import Any
 
 from matrixcore._arrays import Library
+from matrixcore._coefficients import coefficient
 from matrixcore._errors import DeviceUnavailable
 from matrixcore._hardware import Device
 from matrixcore._places import Place
 from matrixcore._planner import Decision, decide, what_is_missing
-from matrixcore._problem import FULL_ALIGNMENT, Operand
-from matrixcore._protocol import Program
-from matrixcore._request import Options, coefficient, make_request
+from matrixcore._problem import FULL_ALIGNMENT, Operand, Scale
+from matrixcore._protocol import Addresses, Program
+from matrixcore._request import Options, Views
 from matrixcore._self_test import self_test
-from matrixcore._views import View
+from matrixcore._stating import make_request
 
 _MOST_ADDRESSES = 128
 
@@ -39,53 +40,56 @@ class Call:
     """Everything about a call that does not depend on addresses."""
 
     def __init__(
-        self,
-        device: Device,
-        options: Options,
-        a: View,
-        b: View,
-        c: View | None,
-        out: View | None,
-        whole_coefficients: bool,
+        self, device: Device, options: Options, views: Views, whole_coefficients: bool
     ) -> None:
         self.device = device
-        self.place: Place = a.place
-        self.request = make_request(device, options, a, b, c, out, whole_coefficients)
+        self.place: Place = views.a.place
+        self.request = make_request(device, options, views, whole_coefficients)
         self._choices = options.instruction, bool(options.fallback)
-        problem = self.request.problem
+        problem, result = self.request.problem, self.request.result
         decide(device, problem, *self._choices)  # refuses before anything is allocated
+        self.result_is_row_major = result.order == tuple(range(len(result.shape)))
 
         # For each input, the range of `out - input` at which the two share bytes.
-        low, high = self.request.result.span()
-        spans = [view.span() if view and out else None for view in (a, b, c)]
-        self._clashes = [(span[0] - high, span[1] - low) if span else (0, 0) for span in spans]
+        low, high = result.span()
+        spans = {
+            name: view.span()
+            for name, view in views._asdict().items()
+            if view and views.out and name != "out"
+        }
+        self._clashes = {name: (span[0] - high, span[1] - low) for name, span in spans.items()}
         self._c_may_be_out = problem.c == replace(problem.out, buffer="c")
         self._programs: dict[object, tuple[Program, int]] = {}
-        self._by_address: dict[tuple[int, ...], tuple[Program, int]] = {}
+        self._by_address: dict[tuple[int, ...], tuple[Program, int, Addresses]] = {}
 
-    def overlaps(self, a: int, b: int, c: int, out: int) -> bool:
-        (a_low, a_high), (b_low, b_high), (c_low, c_high) = self._clashes
-        return (
-            a_low < out - a < a_high
-            or b_low < out - b < b_high
-            or (c_low < out - c < c_high and not (c == out and self._c_may_be_out))
+    def overlaps(self, at: Addresses) -> bool:
+        return any(
+            low < at.out - getattr(at, name) < high
+            and not (name == "c" and at.c == at.out and self._c_may_be_out)
+            for name, (low, high) in self._clashes.items()
         )
 
-    def decision(self, a: int = 0, b: int = 0, c: int = 0, out: int = 0, *, overlaps: bool = False
-                 ) -> Decision:  # fmt: skip
-        """The recipe for arrays at these addresses."""
-
-        def placed(operand: Operand, address: int) -> Operand:
-            return replace(operand, alignment=_alignment(address))
-
+    def decision(self, at: Addresses | None = None) -> Decision:
+        """The recipe for arrays at these addresses, or else for fresh ones."""
         problem = self.request.problem
+        if at is None:
+            return decide(self.device, problem, *self._choices)
+
+        def placed(operand: Operand) -> Operand:
+            return replace(operand, alignment=_alignment(getattr(at, operand.buffer)))
+
+        def placed_scale(scale: Scale | None) -> Scale | None:
+            return scale and replace(scale, values=placed(scale.values))
+
         problem = replace(
             problem,
-            a=placed(problem.a, a),
-            b=placed(problem.b, b),
-            c=problem.c and placed(problem.c, c),
-            out=placed(problem.out, out),
-            out_overlaps=overlaps,
+            a=placed(problem.a),
+            b=placed(problem.b),
+            c=problem.c and placed(problem.c),
+            out=placed(problem.out),
+            scale_a=placed_scale(problem.scale_a),
+            scale_b=placed_scale(problem.scale_b),
+            out_overlaps=self.overlaps(at),
         )
         return decide(self.device, problem, *self._choices)
 
@@ -94,35 +98,33 @@ class Call:
         beta = coefficient("beta", beta, epilogue) if self.request.problem.c else 0
         return coefficient("alpha", alpha, epilogue), beta
 
-    def _program_for(self, *addresses: int) -> tuple[Program, int]:
-        overlaps = self.overlaps(*addresses)
-        key = overlaps, *map(_alignment, addresses)
+    def _program_for(self, at: Addresses) -> tuple[Program, int, Addresses]:
+        key = self.overlaps(at), *map(_alignment, at)
         if key not in self._programs:
-            decision = self.decision(*addresses, overlaps=overlaps)
+            decision = self.decision(at)
             self_test(decision)
             self._programs[key] = decision.load(), decision.schedule.workspace_bytes
         if len(self._by_address) >= _MOST_ADDRESSES:
             self._by_address.clear()
-        loaded = self._by_address[addresses] = self._programs[key]
+        loaded = self._by_address[at] = (*self._programs[key], at)
         return loaded
 
     def run(
-        self, library: Library, a: int, b: int, c: int, out: int,
-        alpha: float, beta: float, stream: int,
-    ) -> Any:  # fmt: skip
+        self, library: Library, addresses: tuple[int, ...], alpha: float, beta: float, stream: int
+    ) -> Any:
         """Queue the work, and return what owns its workspace."""
         if alpha != 1 or beta != 1:
             alpha, beta = self.coefficients(alpha, beta)
-        loaded = self._by_address.get((a, b, c, out))
+        loaded = self._by_address.get(addresses)
         if loaded is None:
             if self.request.problem.is_empty:
                 return None
-            loaded = self._program_for(a, b, c, out)
-        program, workspace_bytes = loaded
+            loaded = self._program_for(Addresses(*addresses))
+        program, workspace_bytes, at = loaded
         if not workspace_bytes:
-            return program(a, b, c, out, 0, alpha, beta, stream)
+            return program(at, 0, alpha, beta, stream)
         owner, workspace = library.workspace(workspace_bytes, self.place)
-        program(a, b, c, out, workspace, alpha, beta, stream)
+        program(at, workspace, alpha, beta, stream)
         return owner
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixcore._arrays import to_device
-from matrixcore._dispatch import mma
 from matrixcore._dtypes import DType
 from matrixcore._error_bounds import expected_and_bound
 from matrixcore._errors import MatrixCoreError
 from matrixcore._hardware import Device, dense_instructions
-from matrixcore._invocation import Invocation
+from matrixcore._invocation import Arguments, Invocation
+from matrixcore._multiplying import mma
 from matrixcore._places import HOST, Place
 from matrixcore._problem import Types
 from matrixcore._registry import backend_of, runtime_of
@@ -79,7 +79,7 @@ def _measure(device: Device, types: Types, size: int, fallback: bool) -> Outcome
     left, right = (x if place == HOST else to_device(x, stored, place) for x in (a, b))
     out = mma(left, right, dtype=types.a, acc=types.acc, device=device, fallback=fallback)
     options = Options(types.a, types.acc, device=device, fallback=fallback)
-    invocation = Invocation.of(options, left, right, None, out, 1, 1)
+    invocation = Invocation.of(options, Arguments(left, right, out=out))
     recipe = invocation.decision().recipe
 
     # An odd step lands on every position within a tile.

@@ -152,6 +152,11 @@ def _holds(wide: DType, narrow: DType) -> bool:
     )
 
 
+def fed_bits(dtype: DType) -> int:
+    """The room that a kernel's operand gives an element: narrow floats have a byte each."""
+    return max(dtype.bits, 8) if dtype.is_float else dtype.bits
+
+
 def default_accumulator(dtype: DType) -> DType:
     if not dtype.is_float:
         return DType.I32

@@ -61,12 +61,17 @@ def product_of(device: Device) -> Product | None:
     return product if product is not None and product.arch == device.arch else None
 
 
-def dense_instructions(device: Device) -> tuple[Instruction, ...]:
-    """The device's dense instructions, native or not, fastest first."""
+def instructions_on(device: Device, *, sparse: bool) -> tuple[Instruction, ...]:
+    """The device's sparse or dense instructions, native or not, fastest first."""
     known = _table.architecture(device.arch)
     if known is None:
         return ()
-    return tuple(row for row in _table.instructions_of(known, product_of(device)) if not row.sparse)
+    rows = _table.instructions_of(known, product_of(device))
+    return tuple(row for row in rows if row.sparse == sparse)
+
+
+def dense_instructions(device: Device) -> tuple[Instruction, ...]:
+    return instructions_on(device, sparse=False)
 
 
 def default_fp8(device: Device) -> DType:

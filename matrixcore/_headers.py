@@ -6,9 +6,9 @@ from matrixcore._instruction_choice import bare_instructions
 from matrixcore._problem import Types
 from matrixcore._recipe import Refusal
 from matrixcore._registry import backend_of
-from matrixcore._request import types_on
 from matrixcore._routes import matching
 from matrixcore._selection import resolve_device
+from matrixcore._type_choice import types_on
 
 
 def header(

@@ -1,6 +1,5 @@
-"""Host memory as NumPy arrays, and a runtime for backends that compute there."""
+"""Host memory as NumPy arrays."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -8,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixcore import _sparse_format
 from matrixcore._dtypes import DType
 from matrixcore._errors import OutOfMemory
-from matrixcore._problem import Operand, Problem
-from matrixcore._protocol import Allocation, Program, Runtime
-from matrixcore._recipe import Recipe, Schedule
 from matrixcore._rounding import convert
+from matrixcore._views import View
 
 
 def host_array(
@@ -32,6 +30,26 @@ def host_array(
     return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype.numpy)
 
 
+def values_of(view: View, address: int) -> NDArray[Any]:
+    """The elements: a view of the memory if they are plain, and otherwise a decoded copy."""
+    if view.encoding == "plain" or 0 in view.shape:
+        return host_array(address, view.dtype, view.shape, view.strides)
+    once = [n if step else 1 for n, step in zip(view.shape, view.strides, strict=True)]
+    if view.encoding == "sparse":
+        rows, columns = view.shape[-2:]
+        size = _sparse_format.matrix_bytes(rows, columns, view.dtype)
+        steps = [step * view.dtype.itemsize for step in view.strides[:-2]]
+        data = host_array(address, DType.U8, (*once[:-2], size), (*steps, 1))
+        return np.broadcast_to(_sparse_format.decode(data, rows, columns, view.dtype), view.shape)
+    low, high = view.span()
+    data = np.append(host_array(address + low, DType.U8, (high - low,), (1,)), np.uint8(0))
+    grids = np.ix_(*(np.arange(n) * step for n, step in zip(once, view.strides, strict=True)))
+    byte, bit = np.divmod(sum(grids, np.int64(-8 * low)), 8)
+    pairs = data[byte] | data[byte + 1].astype(np.uint16) << 8
+    bits = (pairs >> bit & (1 << view.dtype.bits) - 1).astype(np.uint8)
+    return np.broadcast_to(bits.view(view.dtype.numpy), view.shape)
+
+
 def without_repeats(array: NDArray[Any]) -> NDArray[Any]:
     """The array with each broadcast axis cut to size 1."""
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
@@ -47,57 +65,3 @@ def empty(shape: Sequence[int], dtype: DType) -> NDArray[Any]:
         return np.empty(shape, dtype.numpy)
     except (MemoryError, ValueError):
         raise OutOfMemory.of(shape, dtype, "host memory") from None
-
-
-class HostRuntime(Runtime):
-    """A runtime that computes on NumPy arrays. Subclasses implement `compute`."""
-
-    @abstractmethod
-    def compute(
-        self,
-        problem: Problem,
-        recipe: Recipe,
-        a: NDArray[Any],
-        b: NDArray[Any],
-        c: NDArray[Any] | None,
-        alpha: float,
-        beta: float,
-    ) -> NDArray[Any]:
-        """The result, in `problem.epilogue`'s type.
-
-        `a` and `b` come converted to `problem.types`, and `c` to the epilogue's type. All have
-        the batch as leading axes, and are read-only.
-        """
-
-    def load(self, problem: Problem, recipe: Recipe, schedule: Schedule) -> Program:
-        def view(operand: Operand, address: int) -> NDArray[Any]:
-            shape = (*problem.batch, operand.rows, operand.columns)
-            strides = (*operand.batch_strides, operand.row_stride, operand.column_stride)
-            return host_array(address, operand.dtype, shape, strides)
-
-        def run(
-            a: int, b: int, c: int, out: int, workspace: int, alpha: float, beta: float, stream: int
-        ) -> None:
-            try:
-                left = converted(view(problem.a, a), problem.types.a)
-                right = converted(view(problem.b, b), problem.types.b)
-                addend = converted(view(problem.c, c), problem.epilogue) if problem.c else None
-                result = self.compute(problem, recipe, left, right, addend, alpha, beta)
-                view(problem.out, out)[...] = convert(result, problem.out.dtype)
-            except MemoryError as error:
-                raise OutOfMemory(f"{error}. Multiply it in smaller blocks.") from None
-
-        return run
-
-    def allocate(self, size: int) -> Allocation:
-        memory = empty((size,), DType.U8)
-        return Allocation(memory, memory.ctypes.data)
-
-    def upload(self, address: int, data: NDArray[Any]) -> None:
-        host_array(address, DType.U8, (data.nbytes,), (1,))[:] = data.reshape(-1).view(np.uint8)
-
-    def download(self, data: NDArray[Any], address: int) -> None:
-        data.reshape(-1).view(np.uint8)[:] = host_array(address, DType.U8, (data.nbytes,), (1,))
-
-    def synchronize(self, stream: int) -> None:
-        """Host work is done when its call returns."""

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from matrixcore import _arrays, _transfer
-from matrixcore._arrays import OWN, Array, Borrowed, Packed
+from matrixcore import _arrays, _host, _transfer
+from matrixcore._activations import parse_activation
+from matrixcore._arrays import OWN, BlockScale, Borrowed, Library, unlabelled
 from matrixcore._call import Call, checked_call, ensure_usable
+from matrixcore._coefficients import plain_number, with_numbers_in_alpha
 from matrixcore._errors import InvalidType, InvalidValue
 from matrixcore._hardware import Device
 from matrixcore._places import HOST, Place
 from matrixcore._planner import Decision
+from matrixcore._protocol import Addresses
 from matrixcore._registry import backend_of, registry, runtime_of
-from matrixcore._request import Options, make_request, plain_number
+from matrixcore._request import Options, Views
 from matrixcore._selection import (
     chosen,
     current_device,
@@ -23,14 +27,32 @@ from matrixcore._selection import (
     resolve_device,
 )
 from matrixcore._spellings import parse_exact_type, parse_pair
+from matrixcore._stating import make_request
 from matrixcore._table import Instruction
-from matrixcore._views import View
-
-_ROLES = ("a", "b", "c", "out")
 
 
-def _in_order(views: dict[str, View]) -> tuple[View, View, View | None, View | None]:
-    return views["a"], views["b"], views.get("c"), views.get("out")
+class Arguments(NamedTuple):
+    """What may change from one call to the next, as the user gave it."""
+
+    a: Any
+    b: Any
+    c: Any = None
+    out: Any = None
+    scale_a: Any = None
+    scale_b: Any = None
+    alpha: Any = 1
+    beta: Any = 1
+
+
+def _borrowed(given: Arguments) -> dict[str, Borrowed]:
+    arrays = {}
+    for name in Addresses._fields:
+        array = getattr(given, name)
+        if isinstance(array, BlockScale) and not name.startswith("scale"):
+            raise InvalidType(f"`{name}` is a BlockScale. Pass it as scale_a= or scale_b=.")
+        if array is not None or name in ("a", "b"):
+            arrays[name] = _arrays.borrow(array, for_writing=name == "out")
+    return arrays
 
 
 def _common_place(arrays: dict[str, Borrowed]) -> Place:
@@ -68,11 +90,14 @@ def settled(options: Options, device: Device) -> Options:
         None if options.dtype is None else parse_pair(options.dtype),
         None if options.acc is None else parse_exact_type(options.acc),
         None if options.out_dtype is None else parse_exact_type(options.out_dtype, storage=True),
+        parse_activation(options.activation),
         device,
         None if options.instruction is None else str(options.instruction),
         bool(options.reproducible),
         bool(options.fast_accum),
         bool(choice and choice.fallback) if options.fallback is None else bool(options.fallback),
+        options.window,
+        options.blocks,
     )
 
 
@@ -82,71 +107,64 @@ class Invocation:
 
     call: Call
     options: Options
-    arrays: dict[str, Borrowed]  # "a" and "b", and "c" and "out" where they count
-    alpha: float
-    beta: float
+    given: Arguments
+    arrays: dict[str, Borrowed]  # "a" and "b", and the others where they count
     transfers: bool  # the arrays are on the host, and the device has memory of its own
 
     @classmethod
-    def of(
-        cls, options: Options, a: Any, b: Any, c: Any, out: Any, alpha: object, beta: object
-    ) -> "Invocation":
-        scale, weight = plain_number("alpha", alpha), plain_number("beta", beta)
-        arrays = {"a": _arrays.borrow(a), "b": _arrays.borrow(b)}
-        if c is not None and weight != 0:
-            arrays["c"] = _arrays.borrow(c)
-        if out is not None:
-            arrays["out"] = _arrays.borrow(out, for_writing=True)
+    def of(cls, options: Options, given: Arguments) -> "Invocation":
+        alpha, scale_a, scale_b = with_numbers_in_alpha(given.alpha, given.scale_a, given.scale_b)
+        alpha, beta = plain_number("alpha", alpha), plain_number("beta", given.beta)
+        c = None if beta == 0 else given.c
+        given = Arguments(given.a, given.b, c, given.out, scale_a, scale_b, alpha, beta)
+        arrays = _borrowed(given)
         place = _common_place(arrays)
         device = _device_for(place, options.device)
-        options = settled(options, device)
+        blocks = tuple(x.block if isinstance(x, BlockScale) else None for x in (scale_a, scale_b))
+        options = settled(options._replace(blocks=blocks), device)
 
         on_host = device.backend in registry().backends and backend_of(device).uses_host_memory
         transfers = place == HOST and not on_host
         views = {name: array.view for name, array in arrays.items()}
-        whole = isinstance(scale, int) and ("c" not in arrays or isinstance(weight, int))
+        whole = isinstance(alpha, int) and (c is None or isinstance(beta, int))
         if transfers:
             there = Place(device.backend, device.index)
             # `out` is checked as it lies, though the device computes into a fresh array.
-            given = make_request(device, options, *_in_order(views), whole).result
+            result = make_request(device, options, Views(**views), whole).result
             options = options._replace(
-                out_dtype=given.dtype if "out" in views else options.out_dtype
+                out_dtype=result.dtype if "out" in views else options.out_dtype
             )
             views = {n: _transfer.uploaded_view(v, there) for n, v in views.items() if n != "out"}
-        call = checked_call(device, options, *_in_order(views), whole)
-        call.coefficients(scale, weight)
-        return cls(call, options, arrays, scale, weight, transfers)
-
-    def _addresses(self) -> list[int]:
-        return [self.arrays[name].address if name in self.arrays else 0 for name in _ROLES]
+        call = checked_call(device, options, Views(**views), whole)
+        call.coefficients(alpha, beta)
+        return cls(call, options, given, arrays, transfers)
 
     def decision(self) -> Decision:
-        if self.transfers:
-            return self.call.decision()
-        addresses = self._addresses()
-        return self.call.decision(*addresses, overlaps=self.call.overlaps(*addresses))
+        return self.call.decision(None if self.transfers else _addresses(self.arrays))
 
-    def run(self, a: Any, out: Any) -> Any:
+    def run(self) -> Any:
         ensure_usable(self.call.device)
-        first, result = self.arrays["a"], self.call.request.result
+        first, result, out = self.arrays["a"], self.call.request.result, self.given.out
         if first.view.place == HOST:
             self._check_integers()
         if out is None:
-            made, address = first.library.empty(result.shape, result.dtype, first.view.place)
+            made, address = first.library.empty_like(result, first.view.place)
             self.arrays["out"] = Borrowed(result, address, made, first.library)
         if self.transfers:
             self._run_through_copies()
         else:
             self._run_in_place()
         if out is None:
-            return first.library.deliver(made, _unlabelled(a))
-        self.arrays["out"].library.mark_written(_unlabelled(out))
+            return first.library.deliver(made, unlabelled(self.given.a))
+        self.arrays["out"].library.mark_written(unlabelled(out))
         return out
 
     def launcher(self) -> Callable[[], object]:
         """For timing: queues the product into `out` on the default stream, and does not wait."""
-        a, b, c, out = self._addresses()
-        return lambda: self.call.run(OWN, a, b, c, out, self.alpha, self.beta, 0)
+        return partial(self._queue, OWN, _addresses(self.arrays), 0)
+
+    def _queue(self, allocator: Library, addresses: Addresses, stream: int) -> Any:
+        return self.call.run(allocator, addresses, self.given.alpha, self.given.beta, stream)
 
     def _check_integers(self) -> None:
         problem = self.call.request.problem
@@ -160,9 +178,8 @@ class Invocation:
 
     def _run_in_place(self) -> None:
         library, place = self.arrays["a"].library, self.call.place
-        a, b, c, out = self._addresses()
         if place == HOST:
-            self.call.run(OWN, a, b, c, out, self.alpha, self.beta, 0)
+            self._queue(OWN, _addresses(self.arrays), 0)
             return
         runtime = runtime_of(self.call.device)
         stream = library.stream(place)
@@ -171,22 +188,20 @@ class Invocation:
         for other in other_streams:
             runtime.synchronize(other)
         allocator = library if library.has_streams else OWN
-        workspace = self.call.run(allocator, a, b, c, out, self.alpha, self.beta, stream)
+        workspace = self._queue(allocator, _addresses(self.arrays), stream)
         if other_streams or not all(each.has_streams for each in libraries):
             runtime.synchronize(stream)
         del workspace
 
     def _run_through_copies(self) -> None:
-        place, result = self.call.place, self.call.request.result
-        inputs = {n: _transfer.upload(x, place) for n, x in self.arrays.items() if n != "out"}
-        a, b, c = (inputs[name].address if name in inputs else 0 for name in _ROLES[:3])
-        computed = Array(result.shape, result.dtype, place)
-        address = OWN.borrow(computed).address
-        workspace = self.call.run(OWN, a, b, c, address, self.alpha, self.beta, 0)
+        place = self.call.place
+        arrays = {n: _transfer.upload(x, place) for n, x in self.arrays.items() if n != "out"}
+        computed = OWN.empty_like(self.call.request.result, place).owner
+        workspace = self._queue(OWN, _addresses(arrays | {"out": OWN.borrow(computed)}), 0)
         target = self.arrays["out"]
-        _transfer.as_numpy(target.view, target.address)[...] = np.asarray(computed)
+        _host.values_of(target.view, target.address)[...] = np.asarray(computed)
         del workspace
 
 
-def _unlabelled(array: Any) -> Any:
-    return array.data if isinstance(array, Packed) else array
+def _addresses(arrays: dict[str, Borrowed]) -> Addresses:
+    return Addresses(*(arrays[name].address if name in arrays else 0 for name in Addresses._fields))

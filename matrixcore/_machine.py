@@ -53,12 +53,16 @@ def roofline_seconds(device: Device, problem: Problem, recipe: Recipe) -> float 
     product, row = product_of(device), recipe.instruction
     if product is None or row is None:
         return None
-    rates = [each.rate or 0 for each in matching(device, types_of(row)) if not each.block_scaled]
+    rates = [
+        each.rate or 0
+        for each in matching(device, types_of(row), row.sparse)
+        if not each.block_scaled
+    ]
     units, megahertz = device.units or product.units, product.clock_mhz(row.a)
     if not (any(rates) and units and megahertz and product.bandwidth_gb_s):
         return None
     operations = 2 * problem.count * problem.m * problem.n * problem.k * recipe.products_per_term
     operands = (problem.a, problem.b, problem.out)
-    moved = sum(each.stored_elements(problem.batch) * each.dtype.itemsize for each in operands)
+    moved = sum(problem.stored_elements(each) * each.dtype.itemsize for each in operands)
     peak = max(rates) * units * megahertz * 1e6
     return max(operations / peak, moved / (product.bandwidth_gb_s * 1e9))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from matrixcore._dtypes import fed_bits
 from matrixcore._hardware import Device
 from matrixcore._machine import Machine, machine_of
 from matrixcore._problem import Operand, Problem, ceil_div, round_up
@@ -21,62 +22,68 @@ class Estimate(NamedTuple):
 class Constants:
     """Fitted to an H100's sweep by benchmarks/fit_model.py. Clocks are one unit's."""
 
-    launch_microseconds: float = 1.43
-    further_launch_microseconds: float = 1.07
-    cluster_microseconds: float = 0.144
+    launch_microseconds: float = 1.54
+    further_launch_microseconds: float = 1.2
+    cluster_microseconds: float = 0.0611
     # A kernel starts under the end of the one before it only on units which that leaves free.
-    crowded_microseconds: float = 0.406
-    crowded_split_microseconds: float = 0.18
+    crowded_microseconds: float = 0.534
+    crowded_split_microseconds: float = 0.111
     # How sharply the slowest resource decides: the order of a norm over their times.
-    stage_overlap: float = 8.1
-    kernel_overlap: float = 4.14
+    stage_overlap: float = 7.23
+    kernel_overlap: float = 3.98
     # Memory, as shares of the published bandwidth.
-    read_efficiency: float = 0.847
-    write_efficiency: float = 0.87
-    scattered_write_efficiency: float = 0.397  # of rows that are not aligned
-    tail_share: float = 0.401  # of the last wave's writing, which nothing overlaps
-    repack_efficiency: float = 0.973
-    transpose_efficiency: float = 0.672
-    convert_efficiency: float = 0.732
-    split_efficiency: float = 0.669
-    split_across_efficiency: float = 0.379  # where the lines are not contiguous
-    partials_efficiency: float = 0.642  # they mostly stay in L2
-    part_microseconds: float = 0.0208
-    cache_megabytes: float = 18.3  # operands of this size are half read again by each wave
-    l2_bytes_per_clock: float = 44.6  # for each unit, when all ask
-    duplicate_share: float = 0.0549  # what each doubling of an operand's readers costs
-    streamed_share: float = 0.0594  # where K is split, and so every reader waits for memory
-    streamed_multicast_share: float = 0.236  # where those readers are clusters
+    read_efficiency: float = 0.851
+    write_efficiency: float = 0.844
+    scattered_write_efficiency: float = 0.375  # of rows that are not aligned
+    straddling_write: float = 0.118  # what aligned rows that start inside a cache line add
+    tail_share: float = 0.345  # of the last wave's writing, which nothing overlaps
+    repack_efficiency: float = 0.857
+    transpose_efficiency: float = 0.721
+    convert_efficiency: float = 0.884
+    split_efficiency: float = 0.667
+    split_across_efficiency: float = 0.304  # where the lines are not contiguous
+    partials_efficiency: float = 0.658  # they mostly stay in L2
+    part_microseconds: float = 0.0192
+    cache_megabytes: float = 9.87  # operands of this size are half read again by each wave
+    l2_bytes_per_clock: float = 45.3  # for each unit, when all ask
+    duplicate_share: float = 0.0485  # what each doubling of an operand's readers costs
+    streamed_share: float = 0.0401  # where K is split, and so every reader waits for memory
+    streamed_multicast_share: float = 0.154  # where those readers are clusters
     # One stage of the main loop.
-    load_bytes_per_clock: float = 67.7
-    straddling_load: float = 0.329  # what a row across two cache lines adds, for the unit
-    straddling_fetch: float = 0.893  # and for L2
-    absent_row_clocks: float = 0.929  # for the copy engine to fill a row past the edge with zeros
-    absent_column: float = 1.02  # the same for a column, as a share of that
-    shared_bytes_per_clock: float = 86.4
-    stage_clocks: float = 256
-    latency_clocks: float = 944
-    promotion_clocks_per_sum: float = 0.00778
-    promotion_stage_clocks: float = 193
-    sustained_clock: float = 1.1  # under load, as a share of the published clock
-    energy_per_product: float = 1.06  # the time that the power limit allows, over the peak's
-    energy_per_loaded_byte: float = 0.000319
+    load_bytes_per_clock: float = 67.6
+    straddling_load: float = 0.539  # what a row across two cache lines adds, for the unit
+    straddling_fetch: float = 0.824  # and for L2
+    absent_row_clocks: float = 1.38  # for the copy engine to fill a row past the edge with zeros
+    absent_column: float = 0.767  # the same for a column, as a share of that
+    shared_bytes_per_clock: float = 79.1
+    stage_clocks: float = 262
+    latency_clocks: float = 925
+    promotion_clocks_per_sum: float = 0.00687
+    promotion_stage_clocks: float = 172
+    sustained_clock: float = 1.18  # under load, as a share of the published clock
+    energy_per_product: float = 0.981  # the time that the power limit allows, over the peak's
+    energy_per_loaded_byte: float = 0.000279
     # The portable kernel, whose warps load and multiply in turn.
-    warp_overlap: float = 11.2
-    warp_shared: float = 2.07
-    warp_stage_clocks: float = 8.84
-    warp_latency_clocks: float = 175
+    warp_overlap: float = 11.8
+    warp_shared: float = 2.46
+    warp_stage_clocks: float = 7.76
+    warp_latency_clocks: float = 68.5
+    wide_shared: float = 1.33  # the same two for 8-byte elements, which take ordinary loads
+    wide_latency_clocks: float = 611
     # The end of a tile.
-    tile_clocks: float = 1020
-    stored_bytes_per_clock: float = 28.5
-    scattered_clocks_per_sum: float = 0.28
-    tiny_clocks: float = 82.1
-    tiny_clocks_per_sum: float = 0.101
+    promotion_tile_clocks: float = 36.3
+    tile_clocks: float = 1190
+    stored_bytes_per_clock: float = 28.6
+    scattered_clocks_per_sum: float = 0.273
+    tiny_clocks: float = 47.6
+    tiny_clocks_per_sum: float = 0.143
 
 
 FITTED = Constants()
 VALIDATED_ON = "NVIDIA H100 80GB HBM3"
 _LINE_BYTES = 128
+_SPARSE_SHARE = 9 / 16  # of a dense matrix's bytes: half the values, and their positions
+_ACTIVATION_CLOCKS = 1 / 8  # for each sum: two special functions, at 16 a clock
 
 
 def _norm(order: float, *values: float) -> float:
@@ -105,20 +112,22 @@ class _Product:
         self.a, self.b, self.m, self.n = problem.a, problem.b, problem.m, problem.n
         if recipe.swapped:
             self.a, self.b, self.m, self.n = self.b, self.a, self.n, self.m
-        element = recipe.instruction.a.itemsize if recipe.instruction else 4
+        element = fed_bits(recipe.instruction.a) / 8 if recipe.instruction else 4
         self.fed_bytes = element * (1 << recipe.pieces - 1)  # three pieces take the room of four
         self.row_bytes = tile.k * self.fed_bytes
         self.down = round_up(ceil_div(self.m, tile.m), recipe.cluster[0])
         self.across = round_up(ceil_div(self.n, tile.n), recipe.cluster[1])
         self.tiles = problem.count * recipe.split_k * self.down * self.across
         self.waves = ceil_div(self.tiles, machine.units)
-        self.stages = ceil_div(ceil_div(problem.k, tile.k), recipe.split_k)
+        self.stages = ceil_div(ceil_div(recipe.padded_k(problem), tile.k), recipe.split_k)
+        self.a_share = _SPARSE_SHARE if recipe.is_sparse else 1
         products = tile.m * tile.n * tile.k * recipe.products_per_term
         self.arithmetic_clocks = 2 * products / machine.rate(recipe.instruction)
         # An operand whose K is not contiguous comes in whole cache lines.
         self.loaded_n = tile.n if recipe.b.k_major else round_up(tile.n, min(tile.n, 64))
         self.fetched_bytes = self.row_bytes * (
-            min(tile.m, self.m) / recipe.cluster[1] + min(self.loaded_n, self.n) / recipe.cluster[0]
+            min(tile.m, self.m) * self.a_share / recipe.cluster[1]
+            + min(self.loaded_n, self.n) / recipe.cluster[0]
         )
         sides = ((self.a, recipe.a, tile.m), (self.b, recipe.b, tile.n))
         self.straddling = sum(_straddles(*side) for side in sides) / 2
@@ -139,6 +148,7 @@ class _Product:
             rows += extent
             share = max(1 / count, 1 / self.waves) * (1 if feed.k_major else fitted.absent_column)
             absent += min(count * extent - size, extent / sharers) * share
+        rows -= min(tile.m, self.m) * (1 - self.a_share)
         clocks = rows * self.row_bytes / fitted.load_bytes_per_clock
         return (
             clocks * (1 + fitted.straddling_load * self.straddling)
@@ -154,13 +164,18 @@ class _Product:
         latency = fitted.latency_clocks / max(tile.stages - 1, 1)
         if recipe.instruction and recipe.instruction.family == "wgmma":
             shared = tile.m // 64 * (64 + tile.n) * read_bytes / fitted.shared_bytes_per_clock
+            if recipe.is_sparse:  # the unit waits while it reads A's half, at 128 bytes a clock
+                shared = tile.m // 64 * (32 + tile.n) * read_bytes / 128
             least = fitted.promotion_stage_clocks if recipe.promote_every else fitted.stage_clocks
             others = (shared, loading, latency, least)
             return _norm(fitted.stage_overlap, arithmetic, *others)
         shared = (tile.m * tile.warps_n + tile.n * tile.warps_m) * read_bytes / 128
-        issuing = _norm(fitted.warp_overlap, arithmetic, fitted.warp_shared * shared)
+        is_wide = self.fed_bytes == 8 and recipe.pieces == 1
+        shared *= fitted.wide_shared if is_wide else fitted.warp_shared
+        issuing = _norm(fitted.warp_overlap, arithmetic, shared)
         # Blocks that share a unit fill each other's waits.
-        waiting = fitted.warp_latency_clocks / min(self.waves, tile.blocks_per_unit)
+        waiting = fitted.wide_latency_clocks if is_wide else fitted.warp_latency_clocks
+        waiting /= min(self.waves, tile.blocks_per_unit) ** 2
         return _norm(fitted.stage_overlap, issuing + fitted.warp_stage_clocks + waiting, loading)
 
     def epilogue_clocks(self) -> float:
@@ -173,11 +188,14 @@ class _Product:
         )
         # One consumer of two has half the threads to write with.
         sharing = 2 if tile.pingpong else 1
+        fixed = fitted.tile_clocks + fitted.promotion_tile_clocks * bool(recipe.promote_every)
+        if self.problem.activation not in (None, "relu") and recipe.split_k == 1:
+            fixed += tile.m * tile.n * _ACTIVATION_CLOCKS
         if by_copy_engine:
             size = 4 if recipe.split_k > 1 else out.dtype.itemsize
-            return fitted.tile_clocks + tile.m * tile.n * size / fitted.stored_bytes_per_clock
+            return fixed + tile.m * tile.n * size / fitted.stored_bytes_per_clock
         sums = min(tile.m, round_up(self.m, 64)) * min(round_up(tile.n, 32), round_up(self.n, 32))
-        return fitted.tile_clocks + sums * fitted.scattered_clocks_per_sum * sharing
+        return fixed + sums * fitted.scattered_clocks_per_sum * sharing
 
     def compute_seconds(self) -> float:
         tile, fitted = self.tile, self.constants
@@ -202,7 +220,8 @@ class _Product:
 
     def reading_seconds(self) -> float:
         problem, tile, fitted = self.problem, self.tile, self.constants
-        a, b = (each.stored_elements(problem.batch) * self.fed_bytes for each in (self.a, self.b))
+        a, b = (problem.stored_elements(each) * self.fed_bytes for each in (self.a, self.b))
+        a *= self.a_share
         down, across = self.recipe.cluster
         read = 0.0
         for size, tiles, sharers in ((a, self.across, across), (b, self.down, down)):
@@ -210,7 +229,7 @@ class _Product:
             if self.recipe.split_k > 1:
                 share = fitted.streamed_multicast_share if sharers > 1 else fitted.streamed_share
             read += size * (1 + share * math.log2(min(tiles // sharers, 4)))
-        if self.down * self.across > self.machine.units:
+        if self.down * self.across > self.machine.units and not problem.convolution:
             side = math.sqrt(self.machine.units * tile.m * tile.n)
             again = (
                 self.waves * (min(side, self.m) + min(side, self.n)) * problem.k * self.fed_bytes
@@ -223,6 +242,7 @@ class _Product:
         out, fitted = self.problem.out, self.constants
         is_aligned = out.has_aligned_rows() or out.transposed().has_aligned_rows()
         efficiency = fitted.write_efficiency if is_aligned else fitted.scattered_write_efficiency
+        efficiency /= 1 + fitted.straddling_write * is_aligned * _straddles(out, Feed(), 0)
         written = self.problem.count * self.m * self.n * out.dtype.itemsize
         return written / efficiency / self.machine.bytes_per_second
 
@@ -232,25 +252,40 @@ class _Product:
         if feed.preparation == "none":
             return 0
         transposes = lines.is_column_major == feed.k_major
+        if convolution := self.problem.convolution:
+            transposes = not convolution.grid(lines.buffer).is_channels_last
         efficiency = {
             "repack": fitted.transpose_efficiency if transposes else fitted.repack_efficiency,
             "convert": fitted.convert_efficiency,
             "split": fitted.split_across_efficiency if transposes else fitted.split_efficiency,
         }[feed.preparation]
-        elements = lines.stored_elements(self.problem.batch)
-        return elements * (lines.dtype.itemsize + self.fed_bytes) / efficiency
+        elements = self.problem.stored_elements(lines)
+        return elements * (lines.element_bits / 8 + self.fed_bytes) / efficiency
 
-    def other_kernels_seconds(self) -> float:
-        recipe, fitted = self.recipe, self.constants
+    def copying_seconds(self) -> float:
+        recipe = self.recipe
         a, b = (self.a.transposed(), self.b) if recipe.swapped else (self.a, self.b.transposed())
         moved = self._preparation_bytes(a, recipe.a) + self._preparation_bytes(b, recipe.b)
-        launches = (moved > 0) + (recipe.pieces > 1) + (recipe.split_k > 1)
-        microseconds = launches * fitted.further_launch_microseconds
+        launch = self.constants.further_launch_microseconds / 1e6
+        return moved and launch + moved / self.machine.bytes_per_second
+
+    def finishing_seconds(self) -> float:
+        """For the kernels that add the parts of a split K, and that mend split f32."""
+        recipe, fitted = self.recipe, self.constants
+        launches = (recipe.pieces > 1) + (recipe.split_k > 1)
+        seconds = launches * fitted.further_launch_microseconds / 1e6
         if recipe.split_k > 1:
             partials = self.problem.count * self.m * self.n * recipe.split_k * 4
-            moved += partials / fitted.partials_efficiency
-            microseconds += recipe.split_k * fitted.part_microseconds
-        return microseconds / 1e6 + moved / self.machine.bytes_per_second
+            seconds += partials / fitted.partials_efficiency / self.machine.bytes_per_second
+            seconds += recipe.split_k * fitted.part_microseconds / 1e6
+        return seconds
+
+
+def copying_seconds(device: Device, problem: Problem, recipe: Recipe) -> float:
+    """The part of the estimate that converts, repacks or transposes operands."""
+    if recipe.tile is None or problem.is_empty:
+        return 0
+    return _Product(machine_of(device), problem, recipe, recipe.tile, FITTED).copying_seconds()
 
 
 def estimate(
@@ -266,7 +301,7 @@ def estimate(
     tail = constants.tail_share * writing / work.waves
     compute, memory = work.compute_seconds(), work.reading_seconds() + writing - tail
     cache, power = work.chip_seconds()
-    around = work.other_kernels_seconds() + tail
+    around = work.copying_seconds() + work.finishing_seconds() + tail
     fixed = constants.launch_microseconds
     fixed += constants.cluster_microseconds * (recipe.cluster != (1, 1))
     if 2 * work.tiles > machine.units:

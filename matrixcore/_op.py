@@ -4,18 +4,23 @@ import operator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from matrixcore._activations import parse_activation
+from matrixcore._arrays.block_scale import Block, parse_block
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._problem import Activation
 from matrixcore._spellings import Shape, TypeName, parse_exact_type, parse_pair, parse_shape
 
 Order: TypeAlias = Literal["row", "col"]
+Scaling: TypeAlias = Literal["tensor", "row", "column"] | Block
 _ORDERS: dict[str, Order] = {"row": "row", "col": "col", "column": "col"}
 
 
 @dataclass(frozen=True, init=False)
 class Op:
     """`batch` products of M×K by K×N. `layout` says whether A's and B's rows or columns are
-    contiguous: `("row", "col")` is `x @ w.T`."""
+    contiguous: `("row", "col")` is `x @ w.T`. A scale is `"tensor"`, `"row"` for A, `"column"`
+    for B, or the rows and columns of a block."""
 
     shape: Shape
     dtype: TypeName | tuple[TypeName, TypeName]
@@ -23,6 +28,10 @@ class Op:
     out_dtype: DType | None
     batch: int
     layout: tuple[Order, Order]
+    sparse: bool
+    scale_a: Scaling | None
+    scale_b: Scaling | None
+    activation: Activation | None
     reproducible: bool
     fast_accum: bool
 
@@ -35,6 +44,10 @@ class Op:
         out_dtype: object = None,
         batch: int = 1,
         layout: tuple[str, str] = ("row", "row"),
+        sparse: bool = False,
+        scale_a: object = None,
+        scale_b: object = None,
+        activation: str | None = None,
         reproducible: bool = False,
         fast_accum: bool = False,
     ) -> None:
@@ -46,6 +59,10 @@ class Op:
             out_dtype=None if out_dtype is None else parse_exact_type(out_dtype, storage=True),
             batch=_parse_batch(batch),
             layout=_parse_layout(layout),
+            sparse=bool(sparse),
+            scale_a=_parse_scaling("scale_a", scale_a, "row"),
+            scale_b=_parse_scaling("scale_b", scale_b, "column"),
+            activation=parse_activation(activation),
             reproducible=bool(reproducible),
             fast_accum=bool(fast_accum),
         )
@@ -53,7 +70,7 @@ class Op:
     def __str__(self) -> str:
         types = " × ".join(self.dtype) if isinstance(self.dtype, tuple) else self.dtype
         count = "" if self.batch == 1 else f"{self.batch} of "
-        return f"{types} {count}{'×'.join(map(str, self.shape))}"
+        return f"{'2:4 ' * self.sparse}{types} {count}{'×'.join(map(str, self.shape))}"
 
 
 def _parse_batch(batch: int) -> int:
@@ -64,6 +81,14 @@ def _parse_batch(batch: int) -> int:
     if count < 0:
         raise InvalidValue(f"batch={count} is negative. Give the number of products.")
     return count
+
+
+def _parse_scaling(name: str, scaling: object, line: Scaling) -> Scaling | None:
+    if not isinstance(scaling, str):
+        return None if scaling is None else parse_block(scaling)
+    if scaling not in ("tensor", line):
+        raise InvalidValue(f"Cannot read {name}={scaling!r}. Give 'tensor', {line!r} or a block.")
+    return line if scaling == line else "tensor"
 
 
 def _parse_layout(layout: object) -> tuple[Order, Order]:

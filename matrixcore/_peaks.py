@@ -7,10 +7,10 @@ from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidValue, Unsupported, did_you_mean
 from matrixcore._hardware import REFERENCE_ARCH, Device, architecture_of, product_of, title
 from matrixcore._problem import Types
-from matrixcore._request import types_on
 from matrixcore._routes import judge
 from matrixcore._selection import resolve_device
 from matrixcore._table import Instruction, Product
+from matrixcore._type_choice import types_on
 
 _UNITS = ("matrix", "vector")
 

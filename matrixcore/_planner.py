@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from matrixcore._dtypes import default_accumulator
+from matrixcore._dtypes import DType, default_accumulator
 from matrixcore._errors import Unsupported
 from matrixcore._hardware import Device, title
 from matrixcore._model import Estimate, estimate
 from matrixcore._op import Op
 from matrixcore._problem import Problem, Types
-from matrixcore._protocol import Program
+from matrixcore._protocol import Program, undeclared_features
 from matrixcore._recipe import Recipe, Refusal, Route, Schedule
 from matrixcore._registry import backend_of, registry, runtime_of
-from matrixcore._request import problem_of
 from matrixcore._routes import Verdict, fallback_routes, judge, nearest_types, pinned_routes
+from matrixcore._stating import problem_of
+from matrixcore._type_choice import epilogue_type
 
 
 class Candidate(NamedTuple):
@@ -53,6 +54,8 @@ def offers(device: Device, problem: Problem, routes: Iterable[Route]) -> list[Re
     if device.backend not in registry().backends:
         return Refusal(f"the {device.backend} backend is not installed")
     backend = backend_of(device)
+    if refusal := undeclared_features(backend, problem):
+        return refusal
     recipes: list[Recipe] = []
     refusals: list[Refusal] = []
     served: set[str | None] = set()
@@ -71,7 +74,7 @@ def offers(device: Device, problem: Problem, routes: Iterable[Route]) -> list[Re
 
 def assess(device: Device, problem: Problem) -> tuple[Verdict, list[Recipe]]:
     """The hardware's verdict, amended by what this installation can run, and the recipes."""
-    verdict = judge(device, problem.types)
+    verdict = judge(device, problem.types, problem.is_sparse)
     if not verdict.routes:
         return verdict, []
     recipes = offers(device, problem, verdict.routes)
@@ -88,43 +91,57 @@ def what_is_missing(device: Device) -> str | None:
     return lacking and f"{device} cannot compute: {lacking}"
 
 
-def alternatives(device: Device, types: Types) -> list[Types]:
+def alternatives(device: Device, problem: Problem) -> list[Types]:
     """Other types that would work here, the most alike first."""
-
+    nearest = nearest_types(device, problem.types, problem.is_sparse)
     if device.backend not in registry().backends:
-        return nearest_types(device, types)  # only the hardware can answer
-    return [other for other in nearest_types(device, types) if _has_kernel(device, other)]
+        return nearest  # only the hardware can answer
+    if problem.features:
+        return [other for other in nearest if assess(device, _retyped(problem, other))[1]]
+    return [other for other in nearest if _has_kernel(device, other)]
+
+
+def _retyped(problem: Problem, types: Types) -> Problem:
+    a = replace(problem.a, dtype=types.a.stored_as) if problem.is_sparse else problem.a
+    epilogue = epilogue_type(types, stays_whole=problem.epilogue is DType.I32)
+    return replace(problem, a=a, types=types, epilogue=epilogue)
 
 
 def _has_kernel(device: Device, types: Types) -> bool:
-    """For a product of ordinary size."""
+    """For a plain product of ordinary size."""
     sample = problem_of(Op((128, 128, 256), types[:2], acc=types.acc), device)
     return assess(device, sample)[0].status != "no_kernel"
 
 
 def _fallback_offers(device: Device, problem: Problem) -> list[Recipe]:
-    for tier in fallback_routes(device, problem.types):
+    for tier in () if problem.is_sparse else fallback_routes(device, problem.types):
         if not isinstance(recipes := offers(device, problem, tier), Refusal):
             return recipes
     return []
 
 
+def _remedies(device: Device, problem: Problem) -> list[str]:
+    types, others = problem.types, alternatives(device, problem)
+    if problem.is_sparse:
+        compressed = [f"a sparse matrix of {other.a}" for other in others]
+        return [*compressed, "a dense one, from a.dense()"]
+    usual = default_accumulator(types.a)
+    remedies = [f'acc="{usual}"' if x[:2] == types[:2] else f'dtype="{x.a}"' for x in others]
+    if recipes := _fallback_offers(device, problem):
+        wider = recipes[0].instruction
+        how = f"widens exactly to {wider.a}" if wider else "runs on ordinary cores"
+        remedies.append(f"fallback=True, which {how}")
+    return remedies
+
+
 def refuse(device: Device, problem: Problem, verdict: Verdict) -> Unsupported:
     """The error for a false verdict, which spells out the arguments that would work."""
-    types = problem.types
     remedies = []
-    if verdict.status == "no_kernel" and _has_kernel(device, types):
+    is_too_large = not problem.features and _has_kernel(device, problem.types)
+    if verdict.status == "no_kernel" and is_too_large:
         remedies = ["multiplying it in smaller blocks"]
     elif verdict.status in ("not_native", "no_hardware", "no_kernel"):
-        usual = default_accumulator(types.a)
-        remedies = [
-            f'acc="{usual}"' if other[:2] == types[:2] else f'dtype="{other.a}"'
-            for other in alternatives(device, types)
-        ]
-        if recipes := _fallback_offers(device, problem):
-            wider = recipes[0].instruction
-            how = f"widens exactly to {wider.a}" if wider else "runs on ordinary cores"
-            remedies.append(f"fallback=True, which {how}")
+        remedies = _remedies(device, problem)
     advice = f"What would work: {', '.join(remedies)}" if remedies else 'device="cpu" would work'
     reason = verdict.reason
     if reason.startswith(("the ", "on ")):
@@ -134,7 +151,9 @@ def refuse(device: Device, problem: Problem, verdict: Verdict) -> Unsupported:
 
 def _recipes(device: Device, problem: Problem, pin: object, fallback: bool) -> list[Recipe]:
     if pin is not None:
-        pinned = offers(device, problem, pinned_routes(device, problem.types, pin))
+        pinned = offers(
+            device, problem, pinned_routes(device, problem.types, pin, problem.is_sparse)
+        )
         if isinstance(pinned, Refusal):
             raise Unsupported(
                 f"matrixcore has no kernel for {pin} on {title(device)}: {pinned.reason}. "

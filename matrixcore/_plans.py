@@ -1,21 +1,28 @@
 """`Plan`: what will run and why, and the cheapest way to run it again."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from matrixcore._conv_op import Conv2dOp
 from matrixcore._dispatch import Dispatcher
+from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, InvalidValue
 from matrixcore._hardware import Device
-from matrixcore._invocation import Invocation, settled
+from matrixcore._invocation import Arguments, Invocation, settled
+from matrixcore._model import copying_seconds
 from matrixcore._op import Op
 from matrixcore._planner import Decision, decide
 from matrixcore._predicting import Prediction, has_figures, is_validated
+from matrixcore._problem import Problem
 from matrixcore._recipe import Kernel, Recipe, Step
 from matrixcore._registry import backend_of
-from matrixcore._request import Options, Request, options_of, request_of
+from matrixcore._request import Options, Request
 from matrixcore._selection import resolve_device
+from matrixcore._stating import options_of, request_of
 from matrixcore._table import Instruction
+from matrixcore._windows import parse_window
 
 _ROUTE_NOTES = {
     "native": "",
@@ -40,12 +47,19 @@ class Plan:
         self._run = Dispatcher(_Matcher(request)).run
 
     def __call__(
-        self, a: Any, b: Any, c: Any = None, *, out: Any = None, alpha: float = 1, beta: float = 1
-    ) -> Any:
-        return self._run(None, self._options, a, b, c, out, alpha, beta)
+        self, a: Any, b: Any, c: Any = None, *, out: Any = None, alpha: float = 1, beta: float = 1,
+        scale_a: Any = None, scale_b: Any = None,
+    ) -> Any:  # fmt: skip
+        return self._run(None, self._options, a, b, c, out, scale_a, scale_b, alpha, beta)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only what was asked for is stored. The process that loads it plans anew."""
+        options = self._options
+        given = (self.op, self.device, options.instruction, options.fallback)
+        return _unpickled, (*given, self._request.array_types, options.out_dtype, self._uploads)
 
     @property
-    def op(self) -> Op:
+    def op(self) -> Op | Conv2dOp:
         return self._request.op
 
     @property
@@ -97,20 +111,22 @@ class Plan:
         return f"<Plan {self.op} on {self.device}: {self._decision.recipe}>"
 
     def __str__(self) -> str:
-        op, candidates = self.op, self._decision.candidates
+        op, candidates, problem = self.op, self._decision.candidates, self._decision.problem
         note = _ROUTE_NOTES[self._decision.recipe.route.kind]
         lines = [
             f"{op} on {self.device}",
             f"  types      {op.acc} sums, {op.out_dtype} result",
+            *[f"  fused      {_fused(problem)}"] * bool(problem.scales or problem.activation),
             f"  runs on    {self.instruction or ''}{note}",
             f"  workspace  {self.workspace_bytes:,} bytes",
             "  steps" if self.steps else "  steps      none: the result is empty",
             *(f"    {number}. {step}" for number, step in enumerate(self.steps, 1)),
         ]
         if self.steps and has_figures(self.device):
-            lines.append(
-                f"  predicted  {Prediction(*candidates[0].estimate, is_validated(self.device))}"
-            )
+            validated = is_validated(self.device, problem)
+            lines.append(f"  predicted  {Prediction(*candidates[0].estimate, validated)}")
+            if copying := copying_seconds(self.device, problem, self._decision.recipe):
+                lines[-1] += f"; {copying * 1e6:,.1f} µs of it prepares the operands"
         if len(candidates) > 1 and self.steps:
             lines.append(f"  cheapest of {len(candidates)} candidates, by the cost model")
             lines += [
@@ -118,6 +134,11 @@ class Plan:
                 for recipe, cost in candidates[:_CANDIDATES_SHOWN]
             ]
         return "\n".join(lines)
+
+
+def _fused(problem: Problem) -> str:
+    scales = "block scales" if problem.has_block_scales else "scales" if problem.scales else None
+    return ", ".join(filter(None, (scales, problem.activation)))
 
 
 def recipe_of(planned: Plan) -> Recipe:
@@ -132,18 +153,12 @@ class _Matcher:
 
     def __call__(self, invocation: Invocation) -> None:
         planned, given = self._planned, invocation.call.request
-        m, n, k = planned.op.shape
-        facts: list[tuple[str, object, object]] = [
-            ("M, N and K", planned.op.shape, given.op.shape),
-            ("a batch of", planned.op.batch, given.op.batch),
+        facts = [
+            *_sizes(planned.op, given.op),
             ("the types", planned.array_types, given.array_types),
         ]
         if given.problem.epilogue is planned.problem.epilogue:  # else alpha made integers floats
             facts.append(("a result of", planned.result.dtype, given.result.dtype))
-        if min(m, k) > 1:
-            facts.append(("`a` laid out by", planned.op.layout[0], given.op.layout[0]))
-        if min(k, n) > 1:
-            facts.append(("`b` laid out by", planned.op.layout[1], given.op.layout[1]))
         for what, wanted, found in facts:
             if wanted != found:
                 raise InvalidValue(
@@ -152,11 +167,32 @@ class _Matcher:
                 )
 
 
+def _sizes(planned: Any, given: Any) -> Iterator[tuple[str, object, object]]:
+    """The sizes and layouts that two ops of one kind must share."""
+    if isinstance(planned, Conv2dOp):
+        yield "`x` and `w` of", (planned.x, planned.w), (given.x, given.w)
+        if planned.x[1] > 1 and min(planned.x[2:]) > 1:
+            yield "the layout", planned.layout, given.layout
+        return
+    m, n, k = planned.shape
+    yield "M, N and K", planned.shape, given.shape
+    yield "a batch of", planned.batch, given.batch
+    yield "`a` with sparse =", planned.sparse, given.sparse
+    if min(m, k) > 1 and not planned.sparse:
+        yield "`a` laid out by", planned.layout[0], given.layout[0]
+    if min(k, n) > 1:
+        yield "`b` laid out by", planned.layout[1], given.layout[1]
+
+
 def plan(
-    op: Op, device: object = None, *, instruction: object = None, fallback: bool | None = None
+    op: Op | Conv2dOp,
+    device: object = None,
+    *,
+    instruction: object = None,
+    fallback: bool | None = None,
 ) -> Plan:
     """Plan `op` for compact arrays of its own types. The device may be only described."""
-    if not isinstance(op, Op):
+    if not isinstance(op, Op | Conv2dOp):
         raise InvalidType(f"plan takes an Op, not {op!r}. Write mc.Op((m, n, k), 'bf16').")
     target = resolve_device(device)
     request = request_of(op, target)
@@ -166,6 +202,25 @@ def plan(
     options = settled(given, target)
     decision = decide(target, request.problem, options.instruction, bool(options.fallback))
     return Plan(request, options, decision)
+
+
+def _unpickled(
+    op: Op | Conv2dOp,
+    device: Device,
+    instruction: object,
+    fallback: bool | None,
+    array_types: tuple[DType, DType],
+    out_dtype: DType | None,
+    uploads: tuple[str, ...],
+) -> Plan:
+    target = resolve_device(device.spec)
+    request = request_of(op, target, array_types)
+    given = options_of(op, request.problem.types)._replace(
+        out_dtype=out_dtype, instruction=instruction, fallback=fallback
+    )
+    options = settled(given, target)
+    decision = decide(target, request.problem, options.instruction, bool(options.fallback))
+    return Plan(request, options, decision, uploads)
 
 
 def explain(
@@ -179,17 +234,31 @@ def explain(
     out_dtype: object = None,
     alpha: float = 1,
     beta: float = 1,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    activation: str | None = None,
+    stride: object = None,
+    padding: object = None,
+    dilation: object = None,
     device: object = None,
     instruction: object = None,
     reproducible: bool = False,
     fast_accum: bool = False,
     fallback: bool | None = None,
 ) -> Plan:
-    """The plan that `mma` would use for these arguments. Nothing is computed."""
+    """The plan that `mma` would use for these arguments. Nothing is computed.
+
+    With a `stride`, `padding` or `dilation`, it is `conv2d`'s plan for images `a` and filters `b`.
+    """
+    window = None
+    if any(each is not None for each in (stride, padding, dilation)):
+        defaults = ((stride, 1), (padding, 0), (dilation, 1))
+        window = parse_window(*(usual if each is None else each for each, usual in defaults))
     options = Options(
-        dtype, acc, out_dtype, device, instruction, reproducible, fast_accum, fallback
+        *(dtype, acc, out_dtype, activation, device, instruction),
+        *(reproducible, fast_accum, fallback, window),
     )
-    found = Invocation.of(options, a, b, c, out, alpha, beta)
+    found = Invocation.of(options, Arguments(a, b, c, out, scale_a, scale_b, alpha, beta))
     uploads = tuple(name for name in found.arrays if found.transfers and name != "out")
     if out is not None:
         found.options = found.options._replace(out_dtype=found.call.request.result.dtype)

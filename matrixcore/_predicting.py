@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+from matrixcore._conv_op import Conv2dOp
 from matrixcore._errors import InvalidType, Unsupported
 from matrixcore._hardware import Device, product_of
 from matrixcore._model import VALIDATED_ON, Bound
 from matrixcore._op import Op
 from matrixcore._planner import decide
-from matrixcore._request import problem_of
+from matrixcore._problem import Problem
 from matrixcore._selection import resolve_device
+from matrixcore._stating import problem_of
 
 
 @dataclass(frozen=True)
@@ -17,15 +19,17 @@ class Prediction:
 
     seconds: float
     bound: Bound
-    validated: bool  # whether the model has been held against this card
+    validated: bool  # whether the model has been held against this card and kind of op
 
     def __str__(self) -> str:
-        caveat = "" if self.validated else " (unvalidated on this card)"
+        caveat = "" if self.validated else " (unvalidated)"
         return f"{self.seconds * 1e6:,.1f} µs, bound by {self.bound}{caveat}"
 
 
-def is_validated(device: Device) -> bool:
-    return device.name == VALIDATED_ON and device.backend != "opencl"
+def is_validated(device: Device, problem: Problem) -> bool:
+    """The recorded sweeps hold plain products of 8 bits or more."""
+    is_plain = not problem.features and problem.types.a.bits >= 8
+    return device.name == VALIDATED_ON and device.backend != "opencl" and is_plain
 
 
 def has_figures(device: Device) -> bool:
@@ -34,9 +38,9 @@ def has_figures(device: Device) -> bool:
     return bool(product and product.peak_mhz and product.bandwidth_gb_s and device.units)
 
 
-def predict(op: Op, *, device: object = None) -> Prediction:
+def predict(op: Op | Conv2dOp, *, device: object = None) -> Prediction:
     """How long `op` takes through matrixcore's kernels. The device may be only described."""
-    if not isinstance(op, Op):
+    if not isinstance(op, Op | Conv2dOp):
         raise InvalidType(f"predict takes an Op, not {op!r}. Write mc.Op((m, n, k), 'bf16').")
     target = resolve_device(device)
     if not has_figures(target):
@@ -44,5 +48,6 @@ def predict(op: Op, *, device: object = None) -> Prediction:
             f"The capability table lacks the units, clock or bandwidth of {target}, so no time "
             "can be predicted. Name a product that has them, such as 'H100' or 'T4'."
         )
-    cost = decide(target, problem_of(op, target), None, False).candidates[0].estimate
-    return Prediction(cost.seconds, cost.bound, is_validated(target))
+    problem = problem_of(op, target)
+    cost = decide(target, problem, None, False).candidates[0].estimate
+    return Prediction(cost.seconds, cost.bound, is_validated(target, problem))

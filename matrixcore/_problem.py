@@ -6,8 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from matrixcore._dtypes import DType
+from matrixcore._windows import Convolution
 
-Buffer: TypeAlias = Literal["a", "b", "c", "out", "workspace"]
+Buffer: TypeAlias = Literal["a", "b", "c", "out", "scale_a", "scale_b", "workspace"]
+Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
+# "packed" elements share bytes, and their strides count bits. A "sparse" matrix is in the format
+# of _sparse_format.py, so only its batch has strides.
+Encoding: TypeAlias = Literal["plain", "packed", "sparse"]
+# What a problem may ask beyond the plain product. A backend is given only those that it declares.
+Feature: TypeAlias = Literal[
+    "scales", "block scales", "activations", "packed operands", "sparse matrices", "convolutions"
+]
 FULL_ALIGNMENT = 16  # bytes; no kernel gains from more
 _MOST_FOLDED_ROWS = 2**30  # kernels count rows in 32 bits
 
@@ -37,6 +46,7 @@ class Operand:
     batch_strides: tuple[int, ...]
     alignment: int = FULL_ALIGNMENT  # of the first element's address, in bytes
     offset: int = 0  # of the first element in the buffer, in bytes
+    encoding: Encoding = "plain"
 
     def transposed(self) -> "Operand":
         return replace(
@@ -48,31 +58,51 @@ class Operand:
         )
 
     @property
+    def element_bits(self) -> int:
+        """The room that an element takes."""
+        return self.dtype.bits if self.encoding == "packed" else 8 * self.dtype.itemsize
+
+    @property
+    def stride_bits(self) -> int:
+        """What a stride of 1 moves."""
+        return 1 if self.encoding == "packed" else 8 * self.dtype.itemsize
+
+    @property
     def is_column_major(self) -> bool:
         """Whether a step down a column moves less in memory than a step along a row."""
         return (abs(self.row_stride) or math.inf) < (abs(self.column_stride) or math.inf)
 
     def has_aligned_rows(self, alignment: int = FULL_ALIGNMENT) -> bool:
         """Whether each row is contiguous and starts at a multiple of `alignment` bytes."""
-        size = self.dtype.itemsize
+        unit = self.stride_bits
         strides = (self.row_stride, *self.batch_strides)
         return (
-            (self.column_stride == 1 or self.columns == 1)
+            (self.column_stride * unit == self.element_bits or self.columns == 1)
             and self.alignment % alignment == 0
-            and all(stride >= 0 and stride * size % alignment == 0 for stride in strides)
+            and all(stride >= 0 and stride * unit % (8 * alignment) == 0 for stride in strides)
         )
 
     def stored_matrices(self, batch: Sequence[int]) -> int:
         """How many matrices of the batch are not repeats."""
         return math.prod(n for n, stride in zip(batch, self.batch_strides, strict=True) if stride)
 
-    def stored_elements(self, batch: Sequence[int]) -> int:
-        return self.stored_matrices(batch) * self.rows * self.columns
+
+@dataclass(frozen=True)
+class Scale:
+    """The factors of A's rows or of B's columns, both called lines.
+
+    `values` has a row for each block of `lines` lines, and a column for each `depth` of K.
+    """
+
+    values: Operand
+    lines: int = 1
+    depth: int | None = None  # None if each line has one factor, which then meets finished sums
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`out = alpha * (a @ b) + beta * c` over a batch, with `a` and `b` converted to `types`."""
+    """`out = activation(alpha * scale_a * scale_b * (a @ b) + beta * c)` over a batch, with `a`
+    and `b` converted to `types`."""
 
     batch: tuple[int, ...]
     a: Operand
@@ -84,6 +114,12 @@ class Problem:
     reproducible: bool = False  # the order of each sum may depend on K, but on no other size
     fast_accum: bool = False
     out_overlaps: bool = False  # writing `out` could change an input that is yet to be read
+    scale_a: Scale | None = None
+    scale_b: Scale | None = None
+    activation: Activation | None = None
+    # With this, `a` has a row for each output pixel and `b` a column for each filter. Neither
+    # lies in memory as a matrix, so the strides that count are the convolution's.
+    convolution: Convolution | None = None
 
     @property
     def m(self) -> int:
@@ -105,6 +141,36 @@ class Problem:
     def is_empty(self) -> bool:
         return self.count * self.m * self.n == 0
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.a.encoding == "sparse"
+
+    @property
+    def scales(self) -> list[Scale]:
+        return [scale for scale in (self.scale_a, self.scale_b) if scale]
+
+    @property
+    def has_block_scales(self) -> bool:
+        return any(scale.depth for scale in self.scales)
+
+    @property
+    def features(self) -> list[Feature]:
+        asked: dict[Feature, object] = {
+            "scales": self.scales,
+            "block scales": self.has_block_scales,
+            "activations": self.activation,
+            "packed operands": "packed" in (self.a.encoding, self.b.encoding),
+            "sparse matrices": self.is_sparse,
+            "convolutions": self.convolution,
+        }
+        return [feature for feature, is_asked in asked.items() if is_asked]
+
+    def stored_elements(self, operand: Operand) -> int:
+        """How many elements one of the operands has in memory, repeats aside."""
+        if self.convolution and operand.buffer in ("a", "b"):
+            return math.prod(self.convolution.grid(operand.buffer).shape)
+        return operand.stored_matrices(self.batch) * operand.rows * operand.columns
+
     def transposed(self) -> "Problem":
         """The same results, computed as `out.T = b.T @ a.T`."""
         return replace(
@@ -114,6 +180,8 @@ class Problem:
             c=self.c and self.c.transposed(),
             out=self.out.transposed(),
             types=Types(self.types.b, self.types.a, self.types.acc),
+            scale_a=self.scale_b,
+            scale_b=self.scale_a,
         )
 
 
@@ -121,28 +189,37 @@ def simplified(problem: Problem) -> Problem:
     """The same problem with the fewest batch axes, which become rows of `a` where they can."""
     if problem.is_empty:
         return problem
-    a, b, c, out = problem.a, problem.b, problem.c, problem.out
-    operands = [a, b, out] + ([c] if c else [])
+    given = (problem.a, problem.b, problem.c, problem.out, *(x.values for x in problem.scales))
+    operands = [operand for operand in given if operand]
+    has_rows = [operand.buffer not in ("b", "scale_b") for operand in operands]
     axes = [
         (size, tuple(operand.batch_strides[axis] for operand in operands))
         for axis, size in enumerate(problem.batch)
     ]
-    rows = (problem.m, tuple(0 if operand is b else operand.row_stride for operand in operands))
-    *batch, rows_or_none = merge_axes([*axes, rows]) or [rows]
-    if rows_or_none[0] > _MOST_FOLDED_ROWS:
+    rows = (problem.m, tuple(x.row_stride * has for x, has in zip(operands, has_rows, strict=True)))
+    *batch, last = merge_axes([*axes, rows]) or [rows]
+    rows_are_grouped = problem.is_sparse or (problem.scale_a and problem.scale_a.lines > 1)
+    moves_b = any(stride for stride, has in zip(last[1], has_rows, strict=True) if not has)
+    folds = not (rows_are_grouped or moves_b or last[0] > _MOST_FOLDED_ROWS)
+    if not folds:
         batch = merge_axes(axes)
-    elif problem.m == 1 and rows_or_none[1][1] != 0:  # the last axis left has its own `b`
-        batch.append(rows_or_none)
-    else:
-        rows = rows_or_none
 
-    def rebuilt(index: int) -> Operand:
-        operand = replace(operands[index], batch_strides=tuple(s[index] for _, s in batch))
-        return operand if index == 1 else replace(operand, rows=rows[0], row_stride=rows[1][index])
-
-    sizes = tuple(size for size, _ in batch)
-    c = rebuilt(3) if c else None
-    return replace(problem, batch=sizes, a=rebuilt(0), b=rebuilt(1), out=rebuilt(2), c=c)
+    rebuilt: dict[Buffer, Operand] = {}
+    for index, operand in enumerate(operands):
+        operand = replace(operand, batch_strides=tuple(strides[index] for _, strides in batch))
+        if folds and has_rows[index]:
+            operand = replace(operand, rows=last[0], row_stride=last[1][index])
+        rebuilt[operand.buffer] = operand
+    return replace(
+        problem,
+        batch=tuple(size for size, _ in batch),
+        a=rebuilt["a"],
+        b=rebuilt["b"],
+        c=rebuilt.get("c"),
+        out=rebuilt["out"],
+        scale_a=problem.scale_a and replace(problem.scale_a, values=rebuilt["scale_a"]),
+        scale_b=problem.scale_b and replace(problem.scale_b, values=rebuilt["scale_b"]),
+    )
 
 
 def merge_axes(axes: Sequence[tuple[int, tuple[int, ...]]]) -> list[tuple[int, tuple[int, ...]]]:

@@ -14,7 +14,7 @@ from matrixcore._binaries import KernelCode
 from matrixcore._errors import Unsupported
 from matrixcore._hardware import Device
 from matrixcore._probing.prober import Prober
-from matrixcore._problem import Problem
+from matrixcore._problem import Feature, Problem
 from matrixcore._recipe import Kernel, Recipe, Refusal, Route, Schedule, Step
 from matrixcore._table import Instruction
 
@@ -23,13 +23,23 @@ Verification: TypeAlias = Literal["run on hardware", "compiled and simulated", "
 hookimpl = pluggy.HookimplMarker("matrixcore")
 
 
+class Addresses(NamedTuple):
+    """Where a call's arrays start, or 0. An `Operand` names its own in `buffer`."""
+
+    a: int
+    b: int
+    c: int
+    out: int
+    scale_a: int = 0
+    scale_b: int = 0
+
+
 class Program(Protocol):
     """A loaded schedule. It queues its work on `stream`, and any thread may call it."""
 
     def __call__(
-        self, a: int, b: int, c: int, out: int, workspace: int,
-        alpha: float, beta: float, stream: int, /,
-    ) -> None: ...  # fmt: skip
+        self, addresses: Addresses, workspace: int, alpha: float, beta: float, stream: int, /
+    ) -> None: ...
 
 
 class Allocation(NamedTuple):
@@ -74,6 +84,7 @@ class Backend(ABC):
     protocol: ClassVar[int] = PROTOCOL_VERSION
     capabilities: ClassVar[str] = ""  # rows of its own for the capability table, as TOML
     uses_host_memory: ClassVar[bool] = False  # its devices compute on host arrays as they lie
+    features: ClassVar[frozenset[Feature]] = frozenset()  # the core refuses the others for it
 
     @abstractmethod
     def devices(self) -> Sequence[Device]:
@@ -121,3 +132,8 @@ class Backend(ABC):
     @abstractmethod
     def runtime(self, device: Device) -> Runtime:
         """Called once for each device, when it first computes."""
+
+
+def undeclared_features(backend: Backend, problem: Problem) -> Refusal | None:
+    absent = " or ".join(each for each in problem.features if each not in backend.features)
+    return Refusal(f"the {backend.name} backend has none for {absent}") if absent else None

@@ -6,6 +6,7 @@ The launcher, the cost model and `explain` all read a recipe, and none of them p
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from matrixcore._problem import Problem, round_up
 from matrixcore._table import Instruction
 
 # How an operand reaches the kernel: as it lies, copied to an aligned layout, converted to
@@ -72,6 +73,8 @@ class Recipe:
     promote_every: int | None = None  # the span of K after which sums move to f32 adds
     split_k: int = 1
     cluster: tuple[int, int] = (1, 1)  # tiles, down and across, that share their loads
+    block_scaled: bool = False  # each promotion multiplies by the scales of its span of K
+    channel_step: int = 0  # in a convolution, each tap's channels are padded to a multiple of this
 
     @property
     def instruction(self) -> Instruction | None:
@@ -81,6 +84,16 @@ class Recipe:
     def products_per_term(self) -> int:
         """How many of the unit's products stand for one of the user's."""
         return self.pieces * (self.pieces + 1) // 2
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.instruction is not None and self.instruction.sparse
+
+    def padded_k(self, problem: Problem) -> int:
+        """The K that the kernel walks."""
+        if not (problem.convolution and self.channel_step):
+            return problem.k
+        return problem.convolution.taps * round_up(problem.convolution.channels, self.channel_step)
 
     def __str__(self) -> str:
         parts = [self.kernel]

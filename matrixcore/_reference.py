@@ -1,15 +1,29 @@
 """The reference's arithmetic: sums in float64 or exact integers, rounded once."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixcore._activations import activate
 from matrixcore._dtypes import DType
 from matrixcore._problem import Problem, Types
 from matrixcore._rounding import convert
 
 _PRODUCTS_AT_ONCE = 1 << 16
+
+
+class HostInputs(NamedTuple):
+    """A call's values. Arrays are read-only, and have the batch as their leading axes."""
+
+    a: NDArray[Any]  # in the problem's types
+    b: NDArray[Any]
+    c: NDArray[Any] | None  # like the rest, in the epilogue's type
+    alpha: float
+    beta: float
+    scale_a: NDArray[Any] | None = None  # M × the blocks along K
+    scale_b: NDArray[Any] | None = None  # the blocks along K × N
 
 
 def reference_sums(
@@ -28,18 +42,58 @@ def reference_sums(
         return convert(left @ right, types.acc)
 
 
+def factors_at(problem: Problem, inputs: HostInputs, k: int) -> NDArray[Any]:
+    """The product of the two scales at this position of K. It broadcasts to the result."""
+    factors = np.ones((), problem.epilogue.numpy)
+    if problem.scale_a and inputs.scale_a is not None:
+        factors = inputs.scale_a[..., :, k // (problem.scale_a.depth or k + 1), None]
+    if problem.scale_b and inputs.scale_b is not None:
+        factors = factors * inputs.scale_b[..., None, k // (problem.scale_b.depth or k + 1), :]
+    return factors
+
+
+def reference_product(problem: Problem, inputs: HostInputs) -> NDArray[Any]:
+    """The sums that the epilogue starts from. Block scales are already in them."""
+    a, b, types, in_order = inputs.a, inputs.b, problem.types, problem.reproducible
+    if not problem.has_block_scales:
+        return reference_sums(a, b, types, reproducible=in_order)
+    depths = [scale.depth for scale in problem.scales if scale.depth]
+    starts = sorted({start for depth in depths for start in range(0, problem.k, depth)})
+    total = np.zeros((*problem.batch, problem.m, problem.n))
+    with np.errstate(all="ignore"):
+        for start, end in zip(starts, [*starts[1:], problem.k], strict=False):
+            part = a[..., start:end], b[..., start:end, :]
+            sums = reference_sums(*part, types, reproducible=in_order).astype(np.float64)
+            total += sums * factors_at(problem, inputs, start)
+    return total
+
+
+def _multiply_add_in_f64(alpha: Any, sums: NDArray[Any], addend: NDArray[Any]) -> NDArray[Any]:
+    """float64 holds the product of two f32 exactly, as a fused multiply-add does."""
+    return np.asarray(sums * np.float64(alpha) + addend).astype(sums.dtype, copy=False)
+
+
 def apply_epilogue(
-    problem: Problem, sums: NDArray[Any], c: NDArray[Any] | None, alpha: float, beta: float
+    problem: Problem,
+    sums: NDArray[Any],
+    inputs: HostInputs,
+    *,
+    fma: Callable[[Any, NDArray[Any], NDArray[Any]], NDArray[Any]] = _multiply_add_in_f64,
 ) -> NDArray[Any]:
-    """`alpha * sums + beta * c`, in the type of the problem's epilogue."""
+    """The result, in the epilogue's type. Scales of whole lines are applied here."""
     number = problem.epilogue.numpy.type
+    alpha, beta = number(inputs.alpha), number(inputs.beta)
     with np.errstate(all="ignore"):
         sums = sums.astype(number, copy=False)
-        if c is None:
-            return np.asarray(sums * number(alpha))
-        # float64 holds the product of two f32 exactly, as a fused multiply-add does.
-        wide = np.float64 if problem.epilogue.is_float else number
-        return np.asarray(sums * wide(alpha) + c * number(beta)).astype(number, copy=False)
+        if problem.scales and not problem.has_block_scales:
+            sums = sums * factors_at(problem, inputs, 0)
+        if inputs.c is None:
+            result = sums * alpha
+        elif problem.epilogue.is_float:
+            result = fma(alpha, sums, inputs.c * beta)
+        else:
+            result = sums * alpha + inputs.c * beta
+        return activate(np.asarray(result), problem.activation)
 
 
 def _widened(operand: NDArray[Any], dtype: type) -> NDArray[Any]:

@@ -1,88 +1,56 @@
-"""Checking a call's shapes and types, and stating it as a `Problem`."""
+"""Checking a product's shapes and types, and stating it as a `Problem`."""
 
 import math
-import numbers
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from matrixcore._dtypes import STORAGE_ONLY, DType, default_accumulator
+from matrixcore._activations import parse_activation
+from matrixcore._arrays.block_scale import Block
+from matrixcore._conv_op import Conv2dOp
+from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, InvalidValue
-from matrixcore._hardware import Device, default_fp8, dense_instructions
-from matrixcore._op import Op, Order
+from matrixcore._hardware import Device
+from matrixcore._op import Op, Order, Scaling
 from matrixcore._places import HOST
-from matrixcore._problem import Buffer, Operand, Problem, Types, compact_strides, simplified
-from matrixcore._spellings import TypeName, parse_exact_type, parse_pair
+from matrixcore._problem import Activation, Buffer, Operand, Problem, Scale, Types, simplified
+from matrixcore._scales import scale_of
+from matrixcore._spellings import parse_exact_type
+from matrixcore._type_choice import epilogue_type, types_on
 from matrixcore._views import View
-
-_ACCUMULATORS = (DType.F64, DType.F32, DType.F16, DType.BF16, DType.I32)
+from matrixcore._windows import Window
 
 
 class Options(NamedTuple):
-    """`mma`'s keyword arguments, as the user gave them."""
+    """A call's keyword arguments, as the user gave them."""
 
     dtype: object = None
     acc: object = None
     out_dtype: object = None
+    activation: object = None
     device: object = None
     instruction: object = None
     reproducible: bool = False
     fast_accum: bool = False
     fallback: bool | None = None
+    window: Window | None = None  # makes it a convolution
+    blocks: tuple[Block | None, ...] = (None, None)  # of the scales that are `BlockScale`s
+
+
+class Views(NamedTuple):
+    a: View
+    b: View
+    c: View | None = None
+    out: View | None = None
+    scale_a: View | None = None
+    scale_b: View | None = None
 
 
 @dataclass(frozen=True)
 class Request:
-    op: Op
+    op: Op | Conv2dOp
     problem: Problem
     result: View
     array_types: tuple[DType, DType]
-
-
-def types_on(
-    device: Device, dtype: object, acc: object, arrays: tuple[DType, DType] | None = None
-) -> Types:
-    """What the unit is fed: `dtype` if given, else the arrays' own types."""
-
-    def settle(name: TypeName, array: DType | None) -> DType:
-        if isinstance(name, DType):
-            return name
-        return array if array and array.is_float and array.bits == 8 else default_fp8(device)
-
-    if dtype is None and arrays:
-        a, b = _common_types(device, *arrays)
-    else:
-        a, b = map(settle, parse_pair(dtype), arrays or (None, None))
-    if a.is_float != b.is_float:
-        raise InvalidValue(f"No unit multiplies {a} by {b}. Give two floats or two integers.")
-    wider = a if a.bits >= b.bits else b
-    sums = default_accumulator(wider) if acc is None else parse_exact_type(acc)
-    if sums not in _ACCUMULATORS or sums.is_float != a.is_float:
-        usual = default_accumulator(wider)
-        raise InvalidValue(f"{wider} cannot be summed in {sums}. Use acc='{usual}'.")
-    return Types(a, b, sums)
-
-
-def _common_types(device: Device, a: DType, b: DType) -> tuple[DType, DType]:
-    for name, own in (("a", a), ("b", b)):
-        if own in STORAGE_ONLY or own is DType.I32:
-            raise InvalidType(
-                f"`{name}` holds {own}, which no matrix unit takes. "
-                "Say what to convert it to, such as dtype='i8' or dtype='f32'."
-            )
-    if a.is_float != b.is_float:
-        floating = a if a.is_float else b
-        raise InvalidType(
-            f"`a` holds {a} and `b` holds {b}. "
-            f"Say what to multiply them as, such as dtype='{floating}'."
-        )
-    takes_pair = (row.native and (row.a, row.b) == (a, b) for row in dense_instructions(device))
-    if a == b or not a.is_float or any(takes_pair):
-        return a, b
-    wider = (a, b, DType.F16, DType.BF16, DType.F32, DType.F64)
-    common = next(each for each in wider if each.holds(a) and each.holds(b))
-    return common, common
 
 
 def _describe(shape: tuple[int, ...]) -> str:
@@ -117,7 +85,7 @@ def _batch_shape(left: View, right: View) -> tuple[int, ...]:
     return tuple(q if p == 1 else p for p, q in zip(first, second, strict=True))
 
 
-def _result_view(
+def result_view(
     shape: tuple[int, ...], out: View | None, out_dtype: object, types: Types, epilogue: DType
 ) -> View:
     asked = None if out_dtype is None else parse_exact_type(out_dtype, storage=True)
@@ -127,10 +95,12 @@ def _result_view(
     if dtype in (DType.TF32, DType.B1):
         raise InvalidValue(f"No array stores {dtype} results. Use another out_dtype.")
     if epilogue.is_float and not dtype.is_float:
-        why = "" if types.acc.is_float else " (alpha, beta or c is a float)"
+        why = "" if types.acc.is_float else " (for alpha, beta, c, a scale or the activation)"
         raise InvalidType(f"The result is a float{why}, and {dtype} cannot hold it. Use a float.")
     if out is None:
-        return View(dtype, shape, compact_strides(shape), HOST)
+        return View.compact(dtype, shape, HOST)
+    if out.encoding != "plain":
+        raise InvalidType(f"`out` is {out.encoding}. Pass a plain array, or use mc.quantize.")
     if out.shape != shape:
         raise InvalidValue(f"`out` has shape {out.shape}, but the result needs {shape} exactly.")
     if not out.writable:
@@ -142,38 +112,48 @@ def _result_view(
     return out
 
 
-def _operand(buffer: Buffer, view: View) -> Operand:
-    strides = [0 if n == 1 else step for n, step in zip(view.shape, view.strides, strict=True)]
-    rows, columns = view.shape[-2:]
-    return Operand(buffer, view.dtype, rows, columns, strides[-2], strides[-1], (*strides[:-2],))
+def epilogue_for(
+    types: Types, views: Views, activation: Activation | None, whole_coefficients: bool
+) -> DType:
+    if views.c and views.c.encoding != "plain":
+        raise InvalidType(f"`c` is {views.c.encoding}. Pass a plain array.")
+    has_floats = views.scale_a or views.scale_b or (views.c and views.c.dtype.is_float)
+    stays_whole = whole_coefficients and not has_floats and activation in (None, "relu")
+    return epilogue_type(types, stays_whole=stays_whole)
 
 
 def _order(operand: Operand) -> Order:
     return "col" if operand.is_column_major else "row"
 
 
-def make_request(
-    device: Device,
-    options: Options,
-    a: View,
-    b: View,
-    c: View | None = None,
-    out: View | None = None,
-    whole_coefficients: bool = True,
+def _scaling(scale: Scale | None, block: Block | None, line: Scaling) -> Scaling | None:
+    return (block or (line if scale.values.row_stride else "tensor")) if scale else None
+
+
+def _check_sparse(a: View, b: View, types: Types) -> None:
+    if b.encoding == "sparse":
+        raise InvalidValue("Only `a` can be sparse. Compute the transpose: mma(sparse, x.T).T.")
+    if a.encoding == "sparse" and a.dtype != types.a.stored_as and types.a is not DType.B1:
+        raise InvalidValue(
+            f"A sparse `a` of {a.dtype} cannot be converted to {types.a}. "
+            f"Convert it before mc.sparse24, or pass dtype='{a.dtype}' to convert `b`."
+        )
+
+
+def make_product_request(
+    device: Device, options: Options, views: Views, whole_coefficients: bool
 ) -> Request:
+    a, b, c, out, scale_a, scale_b = views
     left, right = _as_matrices(a, b)
     batch = _batch_shape(left, right)
     m, k, n = *left.shape[-2:], right.shape[-1]
     types = types_on(device, options.dtype, options.acc, (a.dtype, b.dtype))
-    if DType.F64 in types:
-        epilogue = DType.F64
-    elif types.acc.is_float or not whole_coefficients or (c and c.dtype.is_float):
-        epilogue = DType.F32
-    else:
-        epilogue = DType.I32
+    _check_sparse(a, b, types)
+    activation = parse_activation(options.activation)
+    epilogue = epilogue_for(types, views, activation, whole_coefficients)
 
     shape = (*batch, *[m] * (len(a.shape) > 1), *[n] * (len(b.shape) > 1))
-    result = _result_view(shape, out, options.out_dtype, types, epilogue)
+    result = result_view(shape, out, options.out_dtype, types, epilogue)
     if c and not c.broadcasts_to(shape):
         raise InvalidValue(
             f"`c` has shape {c.shape}, which does not broadcast to the result's {shape}. "
@@ -184,18 +164,21 @@ def make_request(
         view = view.broadcast(shape)
         view = view.with_new_axis(len(batch)) if len(a.shape) == 1 else view
         view = view.with_new_axis(len(batch) + 1) if len(b.shape) == 1 else view
-        return _operand(buffer, view)
+        return view.operand(buffer)
 
     problem = Problem(
         batch,
-        _operand("a", left.broadcast((*batch, m, k))),
-        _operand("b", right.broadcast((*batch, k, n))),
+        left.broadcast((*batch, m, k)).operand("a"),
+        right.broadcast((*batch, k, n)).operand("b"),
         like_result("c", c) if c else None,
         like_result("out", result),
         types,
         epilogue,
         bool(options.reproducible),
         bool(options.fast_accum),
+        scale_a=scale_a and scale_of("scale_a", scale_a, options.blocks[0], batch, (m, k)),
+        scale_b=scale_b and scale_of("scale_b", scale_b, options.blocks[1], batch, (k, n)),
+        activation=activation,
     )
     op = Op(
         (m, n, k),
@@ -204,58 +187,11 @@ def make_request(
         out_dtype=result.dtype,
         batch=math.prod(batch),
         layout=(_order(problem.a), _order(problem.b)),
+        sparse=problem.is_sparse,
+        scale_a=_scaling(problem.scale_a, options.blocks[0], "row"),
+        scale_b=_scaling(problem.scale_b, options.blocks[1], "column"),
+        activation=activation,
         reproducible=problem.reproducible,
         fast_accum=problem.fast_accum,
     )
     return Request(op, simplified(problem), result, (a.dtype, b.dtype))
-
-
-def options_of(op: Op, types: Types) -> Options:
-    return Options(
-        types[:2], types.acc, op.out_dtype, reproducible=op.reproducible, fast_accum=op.fast_accum
-    )
-
-
-def request_of(op: Op, device: Device) -> Request:
-    """The request for compact, aligned arrays of the op's own types."""
-    types = types_on(device, op.dtype, op.acc)
-    m, n, k = op.shape
-
-    def view(dtype: DType, rows: int, columns: int, order: Order) -> View:
-        strides = (columns, 1) if order == "row" else (1, rows)
-        stored = DType.U8 if dtype is DType.B1 else dtype.stored_as  # a bool array reads as u8
-        return View(stored, (op.batch, rows, columns), (rows * columns, *strides), HOST)
-
-    options = options_of(op, types)
-    a, b = view(types.a, m, k, op.layout[0]), view(types.b, k, n, op.layout[1])
-    return make_request(device, options, a, b)
-
-
-def problem_of(op: Op, device: Device) -> Problem:
-    return request_of(op, device).problem
-
-
-def plain_number(name: str, value: object) -> float:
-    """`alpha` or `beta` as a Python int or float."""
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
-    if isinstance(value, numbers.Integral | np.bool_):
-        return int(value)
-    is_narrow_float = isinstance(value, np.generic) and "float" in value.dtype.name
-    if isinstance(value, numbers.Real) or is_narrow_float:
-        return float(value)  # type: ignore[arg-type]
-    raise InvalidType(f"{name} is a {type(value).__name__}. Pass a real number on the host.")
-
-
-def coefficient(name: str, value: float, epilogue: DType) -> float:
-    """`alpha` or `beta`, rounded to the epilogue's type."""
-    form = epilogue.number_format
-    if form.lowest <= value <= form.largest:
-        if epilogue is DType.I32:
-            return value
-        # Adding zero drops the sign of -0.0, which a cache key could not tell from 0.0.
-        return (float(np.float32(value)) if epilogue is DType.F32 else float(value)) + 0.0
-    if isinstance(value, float) and not math.isfinite(value):
-        return value
-    remedy = "Pass it as a float" if epilogue is DType.I32 else "Scale the operands instead"
-    raise InvalidValue(f"{name} is too large for {epilogue}, the epilogue's type. {remedy}.")

@@ -14,6 +14,7 @@ from matrixcore._hardware import (
     Device,
     architecture_of,
     dense_instructions,
+    instructions_on,
     title,
 )
 from matrixcore._problem import Types
@@ -41,9 +42,9 @@ def types_of(row: Instruction) -> Types:
     return Types(row.a, row.b, row.acc)
 
 
-def matching(device: Device, types: Types) -> list[Instruction]:
+def matching(device: Device, types: Types, sparse: bool = False) -> list[Instruction]:
     """The device's instructions for exactly these types, native or not, fastest first."""
-    return [row for row in dense_instructions(device) if types_of(row) == types]
+    return [row for row in instructions_on(device, sparse=sparse) if types_of(row) == types]
 
 
 def _routes(
@@ -54,7 +55,7 @@ def _routes(
 
 
 @lru_cache(maxsize=1024)
-def judge(device: Device, types: Types) -> Verdict:
+def judge(device: Device, types: Types, sparse: bool = False) -> Verdict:
     """The hardware's answer, whatever kernels and drivers there are."""
     if device.arch == REFERENCE_ARCH:
         reason = f"the CPU reference multiplies {types.inputs}, with no matrix unit involved"
@@ -62,22 +63,26 @@ def judge(device: Device, types: Types) -> Verdict:
     if _table.architecture(device.arch) is None and device.arch != NO_UNIT_ARCH:
         reason = f"{title(device)} is not in the capability table; a newer matrixcore may know it"
         return Verdict("unknown", reason)
-    rows = matching(device, types)
+    rows, inputs = matching(device, types, sparse), "sparse " * sparse + types.inputs
     if routes := _routes("native", (row for row in rows if row.native)):
-        reason = f"{title(device)} multiplies {types.inputs} with {types.acc} sums"
+        reason = f"{title(device)} multiplies {inputs} with {types.acc} sums"
         return Verdict("native", reason, routes, routes[0].instruction)
-    if types == _PLAIN_F32 and (pieces := judge(device, _SPLIT_PIECE)).status == "native":
+    pieces = judge(device, _SPLIT_PIECE) if types == _PLAIN_F32 and not sparse else None
+    if pieces and pieces.status == "native":
         routes = tuple(Route("split", route.instruction) for route in pieces.routes)
         reason = f"{title(device)} builds f32 from several f16 products"
         return Verdict("split", reason, routes, pieces.instruction)
     if rows:
-        reason = f"on {title(device)}, {types.inputs} assembles but {rows[0].runs_as}"
+        reason = f"on {title(device)}, {inputs} assembles but {rows[0].runs_as}"
         return Verdict("not_native", reason, instruction=rows[0])
-    return Verdict("no_hardware", _why_absent(device, types))
+    return Verdict("no_hardware", _why_absent(device, types, sparse))
 
 
-def _why_absent(device: Device, types: Types) -> str:
-    native = [row for row in dense_instructions(device) if row.native]
+def _why_absent(device: Device, types: Types, sparse: bool) -> str:
+    native = [row for row in instructions_on(device, sparse=sparse) if row.native]
+    wanted = "sparse " * sparse + types.inputs
+    if not native and dense_instructions(device):
+        return f"{title(device)} has no sparse instructions{_where(device, types, sparse)}"
     if not native:
         arch = _table.architecture(device.arch)
         siblings = arch is not None and bool(arch.instructions)
@@ -86,28 +91,33 @@ def _why_absent(device: Device, types: Types) -> str:
     sums = {row.acc for row in native if (row.a, row.b) == types[:2]}
     if sums:
         options = " or ".join(sorted(sums))
-        return f"{title(device)} sums {types.inputs} in {options}, not in {types.acc}"
+        return f"{title(device)} sums {wanted} in {options}, not in {types.acc}"
     inputs = {row.a for row in native}
     inputs -= {DType.U8, DType.U4, DType.B1}  # variants that would only lengthen the sentence
     has = ", ".join(dtype for dtype in CANONICAL if dtype in inputs)
-    return f"{title(device)} has no {types.inputs} instruction; it has {has}{_where(device, types)}"
+    elsewhere = _where(device, types, sparse)
+    return f"{title(device)} has no {wanted} instruction; it has {has}{elsewhere}"
 
 
-def _where(device: Device, types: Types) -> str:
+def _where(device: Device, types: Types, sparse: bool) -> str:
     """Which of the vendor's architectures have the types."""
     vendor = architecture_of(device).vendor  # a driver may spell it otherwise
     siblings = [arch for arch in _table.architectures() if arch.vendor == vendor]
     having = [
         arch.name
         for arch in siblings
-        if any(row.native and types_of(row) == types for row in arch.instructions)
+        if any(
+            row.native and row.sparse == sparse and types_of(row) == types
+            for row in arch.instructions
+        )
     ]
     if not having:
         return ""
     order = [arch.name for arch in siblings]
+    wanted = "sparse " * sparse + types.inputs
     if order.index(having[0]) > order.index(device.arch):
-        return f". {types.inputs} starts at {having[0]}"
-    return f". {types.inputs} is on {', '.join(having)}"
+        return f". {wanted} starts at {having[0]}"
+    return f". {wanted} is on {', '.join(having)}"
 
 
 def _flushes_some(row: Instruction, wide: DType, narrow: DType) -> bool:
@@ -147,13 +157,15 @@ def parse_family(family: object) -> str:
     return name
 
 
-def pinned_routes(device: Device, types: Types, pin: object) -> tuple[Route, ...]:
+def pinned_routes(
+    device: Device, types: Types, pin: object, sparse: bool = False
+) -> tuple[Route, ...]:
     """The routes through a family or an instruction that the user named, native or not."""
     if not isinstance(pin, str | Instruction):
         raise InvalidType(f"instruction={pin!r} is not a name. Give a family, such as 'mma'.")
     name = str(pin).strip().lower()
-    splits = judge(device, types).status == "split"
-    rows = matching(device, _SPLIT_PIECE if splits else types)
+    splits = judge(device, types, sparse).status == "split"
+    rows = matching(device, _SPLIT_PIECE if splits else types, sparse)
     kind: Literal["native", "split"] = "split" if splits else "native"
     if name in FAMILIES or name == "mma.sync":
         family = [row for row in rows if row.family == parse_family(name)]
@@ -173,8 +185,8 @@ def pinned_routes(device: Device, types: Types, pin: object) -> tuple[Route, ...
             )
     if not routes:
         raise Unsupported(
-            f"For {types.inputs} with {types.acc} sums, {title(device)} has no {name}. "
-            + _other_pins(rows)
+            f"For {'sparse ' * sparse}{types.inputs} with {types.acc} sums, "
+            f"{title(device)} has no {name}. {_other_pins(rows)}"
         )
     return routes
 
@@ -195,7 +207,7 @@ def _other_pins(rows: Sequence[Instruction]) -> str:
     return f"Use {' or '.join(families)}, or leave it out." if rows else "Leave `instruction` out."
 
 
-def nearest_types(device: Device, types: Types) -> list[Types]:
+def nearest_types(device: Device, types: Types, sparse: bool = False) -> list[Types]:
     """The other types of the same kind that the unit takes, the most alike first."""
 
     def distance(dtype: DType) -> tuple[bool, int, bool]:
@@ -203,4 +215,4 @@ def nearest_types(device: Device, types: Types) -> list[Types]:
 
     alike = sorted((each for each in CANONICAL if each.is_float == types.a.is_float), key=distance)
     options = (Types(each, each, default_accumulator(each)) for each in alike)
-    return [each for each in options if each != types and judge(device, each).routes]
+    return [each for each in options if each != types and judge(device, each, sparse).routes]

@@ -14,6 +14,7 @@ from matrixcore._errors import DeviceError
 from matrixcore._hardware import Device
 from matrixcore._planner import Decision
 from matrixcore._problem import FULL_ALIGNMENT, Buffer, Operand, Problem, round_up
+from matrixcore._protocol import Addresses
 from matrixcore._recipe import Recipe, Schedule
 from matrixcore._registry import backend_of, runtime_of
 from matrixcore._rounding import convert
@@ -131,7 +132,7 @@ def _multiply(
         runtime.upload(allocations[-1].address, memory)
     a, b, out = (each.address for each in allocations)
     workspace = runtime.allocate(max(schedule.workspace_bytes, 1))
-    program(a, b, 0, out, workspace.address, 1, 0, 0)
+    program(Addresses(a, b, 0, out), workspace.address, 1, 0, 0)
     runtime.download(memory, out)
     return elements.astype(np.float64)
 

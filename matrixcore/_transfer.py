@@ -1,21 +1,18 @@
 """Host arrays on their way to a device and back."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from matrixcore import _host
-from matrixcore._arrays import OWN, Borrowed, to_device
+from matrixcore._arrays import OWN, Borrowed, Library, to_device
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidValue
-from matrixcore._places import Place
+from matrixcore._places import HOST, Place
+from matrixcore._registry import runtime_of
+from matrixcore._selection import device_at
 from matrixcore._views import View
-
-
-def as_numpy(view: View, address: int) -> NDArray[Any]:
-    return _host.host_array(address, view.dtype, view.shape, view.strides)
 
 
 def check_integer_range(name: str, array: Borrowed, target: DType) -> None:
@@ -23,7 +20,7 @@ def check_integer_range(name: str, array: Borrowed, target: DType) -> None:
     source = array.view.dtype
     if source.is_float or target.is_float or target.holds(source) or 0 in array.view.shape:
         return
-    values = _host.without_repeats(as_numpy(array.view, array.address))
+    values = _host.without_repeats(_host.values_of(array.view, array.address))
     form = target.number_format
     for value in (int(values.min()), int(values.max())):
         if not form.lowest <= value <= form.largest:
@@ -33,25 +30,48 @@ def check_integer_range(name: str, array: Borrowed, target: DType) -> None:
             )
 
 
-def _is_transposed(view: View) -> bool:
-    return len(view.shape) > 1 and 0 < abs(view.strides[-2]) < abs(view.strides[-1])
-
-
 def uploaded_view(view: View, place: Place) -> View:
     """How a host array will lie on the device: compact, with its order and broadcasts kept."""
-    stored = [n if step else min(n, 1) for n, step in zip(view.shape, view.strides, strict=True)]
-    flip = _is_transposed(view)
-    if flip:
-        stored[-2:] = stored[-1], stored[-2]
-    strides = [0 if n == 1 else math.prod(stored[axis + 1 :]) for axis, n in enumerate(stored)]
-    if flip:
-        strides[-2:] = strides[-1], strides[-2]
-    return View(view.dtype, view.shape, tuple(strides), place)
+    if view.encoding != "plain":
+        return view._replace(place=place)
+    stored = tuple(
+        n if step else min(n, 1) for n, step in zip(view.shape, view.strides, strict=True)
+    )
+    return View.compact(view.dtype, stored, place, view.order).broadcast(view.shape)
 
 
 def upload(array: Borrowed, place: Place) -> Borrowed:
-    values = _host.without_repeats(as_numpy(array.view, array.address))
-    if _is_transposed(array.view):
-        values = np.swapaxes(values, -1, -2)
-    copy = OWN.borrow(to_device(values, array.view.dtype, place))
-    return copy._replace(view=uploaded_view(array.view, place))
+    view, low = array.view, 0
+    if view.encoding == "plain":
+        values = _host.without_repeats(_host.values_of(view, array.address)).transpose(view.order)
+        copy = OWN.borrow(to_device(values, view.dtype, place))
+    else:
+        low, high = view.span()
+        values = _host.host_array(array.address + low, DType.U8, (high - low,), (1,))
+        copy = OWN.borrow(to_device(values, DType.U8, place))
+    return copy._replace(view=uploaded_view(view, place), address=copy.address - low)
+
+
+def fetched(array: Borrowed) -> NDArray[Any]:
+    """An array's values on the host, after the work that its library has queued."""
+    view = array.view
+    if view.place == HOST or 0 in view.shape:
+        return _host.values_of(view, array.address)
+    runtime, (low, high) = runtime_of(device_at(view.place)), view.span()
+    runtime.synchronize(array.library.stream(view.place))
+    raw = _host.empty((high - low,), DType.U8)
+    runtime.download(raw, array.address + low)
+    return _host.values_of(view, raw.ctypes.data - low).copy()
+
+
+def delivered(values: NDArray[Any], dtype: DType, library: Library, place: Place, like: Any) -> Any:
+    """A row-major copy of host values, as an array of the library and place of `like`."""
+    made, address = library.empty(values.shape, dtype, place)
+    if place == HOST:
+        _host.values_of(View.compact(dtype, values.shape, place), address)[...] = values
+    elif values.size:
+        runtime = runtime_of(device_at(place))
+        runtime.synchronize(library.stream(place))  # earlier work may still use the memory
+        runtime.upload(address, np.ascontiguousarray(values))
+        runtime.synchronize(0)
+    return library.deliver(made, like)

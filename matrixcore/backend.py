@@ -3,11 +3,12 @@
 from matrixcore._binaries import KernelCode
 from matrixcore._dtypes import DType
 from matrixcore._hardware import NO_UNIT_ARCH, REFERENCE_ARCH, Device
-from matrixcore._host import HostRuntime
+from matrixcore._host_runtime import HostRuntime
 from matrixcore._kernel_cache import cached_build
-from matrixcore._problem import Operand, Problem, Types
+from matrixcore._problem import Feature, Operand, Problem, Scale, Types
 from matrixcore._protocol import (
     PROTOCOL_VERSION,
+    Addresses,
     Allocation,
     Backend,
     Program,
@@ -16,7 +17,7 @@ from matrixcore._protocol import (
     hookimpl,
 )
 from matrixcore._recipe import Feed, Kernel, Recipe, Refusal, Route, Schedule, Step, Tile
-from matrixcore._reference import apply_epilogue, reference_sums
+from matrixcore._reference import HostInputs, apply_epilogue, reference_product, reference_sums
 from matrixcore._rounding import convert
 from matrixcore._table import Instruction
 
@@ -24,11 +25,14 @@ __all__ = [
     "NO_UNIT_ARCH",
     "PROTOCOL_VERSION",
     "REFERENCE_ARCH",
+    "Addresses",
     "Allocation",
     "Backend",
     "DType",
     "Device",
+    "Feature",
     "Feed",
+    "HostInputs",
     "HostRuntime",
     "Instruction",
     "Kernel",
@@ -40,6 +44,7 @@ __all__ = [
     "Refusal",
     "Route",
     "Runtime",
+    "Scale",
     "Schedule",
     "Step",
     "Tile",
@@ -49,5 +54,6 @@ __all__ = [
     "cached_build",
     "convert",
     "hookimpl",
+    "reference_product",
     "reference_sums",
 ]

@@ -21,8 +21,9 @@ class Recorder(EmulatedRuntime):
         super().__init__(device)
         self.backend = backend
 
-    def compute(self, problem, recipe, a, b, *rest):
-        result = super().compute(problem, recipe, *self.backend.spoil(a, b), *rest)
+    def compute(self, problem, recipe, inputs):
+        a, b = self.backend.spoil(inputs.a, inputs.b)
+        result = super().compute(problem, recipe, inputs._replace(a=a, b=b))
         self.backend.runs.append((problem, recipe, result))
         return result
 

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from numpy.typing import NDArray
 
@@ -10,6 +10,8 @@ from matrixcore.backend import (
     REFERENCE_ARCH,
     Backend,
     Device,
+    Feature,
+    HostInputs,
     HostRuntime,
     Problem,
     Recipe,
@@ -21,28 +23,19 @@ from matrixcore.backend import (
     Verification,
     apply_epilogue,
     hookimpl,
-    reference_sums,
+    reference_product,
 )
 
 
 class ReferenceRuntime(HostRuntime):
-    def compute(
-        self,
-        problem: Problem,
-        recipe: Recipe,
-        a: NDArray[Any],
-        b: NDArray[Any],
-        c: NDArray[Any] | None,
-        alpha: float,
-        beta: float,
-    ) -> NDArray[Any]:
-        sums = reference_sums(a, b, problem.types, reproducible=problem.reproducible)
-        return apply_epilogue(problem, sums, c, alpha, beta)
+    def compute(self, problem: Problem, recipe: Recipe, inputs: HostInputs) -> NDArray[Any]:
+        return apply_epilogue(problem, reference_product(problem, inputs), inputs)
 
 
 class ReferenceBackend(Backend):
     name = "cpu"
     uses_host_memory = True
+    features = frozenset(get_args(Feature))
 
     def devices(self) -> Sequence[Device]:
         return [Device(f"{platform.machine()} CPU", "present", "cpu", REFERENCE_ARCH, self.name)]

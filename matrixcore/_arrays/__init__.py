@@ -4,11 +4,27 @@ import importlib
 from functools import cache, lru_cache
 from typing import Any
 
+from matrixcore._arrays.block_scale import BlockScale
+from matrixcore._arrays.labelled import Labelled, unlabelled
 from matrixcore._arrays.library import Borrowed, Library, StreamLibrary
 from matrixcore._arrays.own_arrays import Array, DLPackLibrary, to_device
 from matrixcore._arrays.packed import Packed
+from matrixcore._arrays.sparse import Sparse24
 
-__all__ = ["OWN", "Array", "Borrowed", "Library", "Packed", "StreamLibrary", "borrow", "to_device"]
+__all__ = [
+    "OWN",
+    "Array",
+    "BlockScale",
+    "Borrowed",
+    "Labelled",
+    "Library",
+    "Packed",
+    "Sparse24",
+    "StreamLibrary",
+    "borrow",
+    "to_device",
+    "unlabelled",
+]
 
 OWN = DLPackLibrary()
 # The package and name of each array class, and the module and class that serve it.
@@ -40,8 +56,8 @@ def _library_of(kind: type) -> Library:
 
 
 def borrow(array: Any, *, for_writing: bool = False) -> Borrowed:
-    if isinstance(array, Packed):
-        raw = borrow(array.data, for_writing=for_writing)
-        return raw._replace(view=array.label(raw.view))
+    if isinstance(array, Labelled):
+        raw = borrow(unlabelled(array), for_writing=for_writing)
+        return raw._replace(view=array._label(raw.view))
     kind: type = type(array)
     return _library_of(kind).borrow(array, for_writing=for_writing)

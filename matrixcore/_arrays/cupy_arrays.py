@@ -45,6 +45,11 @@ class CuPyLibrary(StreamLibrary):
             raise OutOfMemory.of(shape, dtype, f"the memory of {place}") from None
         return Allocation(Packed(array, dtype) if is_fp8 else array, array.data.ptr)
 
+    def transposed(self, array: Any, axes: tuple[int, ...]) -> Any:
+        if isinstance(array, Packed):
+            return Packed(array.data.transpose(axes), array.dtype)
+        return array.transpose(axes)
+
     def stream(self, place: Place) -> int:
         handle: int = cupy.cuda.get_current_stream(place.ordinal).ptr
         return handle

@@ -33,6 +33,18 @@ class Library(ABC):
     def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Allocation:
         """A new row-major array from the library's own allocator."""
 
+    def transposed(self, array: Any, axes: tuple[int, ...]) -> Any:
+        """An array from `empty`, with its axes in this order, on the same memory."""
+        return array.transpose(axes)
+
+    def empty_like(self, view: View, place: Place) -> Allocation:
+        """A new compact array whose axes lie in memory in the view's order."""
+        order = view.order
+        array, address = self.empty(tuple(view.shape[axis] for axis in order), view.dtype, place)
+        if order != tuple(sorted(order)):
+            array = self.transposed(array, tuple(map(order.index, sorted(order))))
+        return Allocation(array, address)
+
     def workspace(self, size: int, place: Place) -> Allocation:
         """Bytes for one call. They are dropped once its work is queued."""
         return self.empty((size,), DType.U8, place)

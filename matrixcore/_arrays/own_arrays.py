@@ -20,7 +20,7 @@ from matrixcore._views import View
 
 
 class Array:
-    """A finished, row-major result. Hand it to any library's `from_dlpack`, or to `mma`."""
+    """A finished result. Hand it to any library's `from_dlpack`, or to `mma`."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, place: Place) -> None:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -99,3 +99,8 @@ class DLPackLibrary(Library):
     def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Allocation:
         array = Array(shape, dtype, place)
         return Allocation(array, array._memory.address)
+
+    def transposed(self, array: Any, axes: tuple[int, ...]) -> Any:
+        view = array._view
+        shape, strides = (tuple(each[axis] for axis in axes) for each in (view.shape, view.strides))
+        return window(array, view._replace(shape=shape, strides=strides), 0)

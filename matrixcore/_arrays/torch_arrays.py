@@ -87,7 +87,10 @@ class TorchLibrary(StreamLibrary):
         place = torch_place(array.device)
         dtype = array_type(str(array.dtype).removeprefix("torch."))
         if dtype.bits < 8:
-            raise InvalidType(f"PyTorch gives no values to {array.dtype}. Convert it to int8.")
+            raise InvalidType(
+                f"PyTorch gives no values to {array.dtype}. Label its bytes with "
+                f"mc.Packed(tensor.view(torch.uint8), '{dtype}')."
+            )
         if for_writing and (array.is_neg() or array.dtype == torch.bool):
             raise InvalidValue("`out` is a negated view, or holds bool. Pass a plain tensor.")
         if array.is_neg():
@@ -103,6 +106,9 @@ class TorchLibrary(StreamLibrary):
                 raise
             raise OutOfMemory.of(shape, dtype, f"the memory of {place}") from None
         return Allocation(tensor, tensor.data_ptr())
+
+    def transposed(self, array: Any, axes: tuple[int, ...]) -> Any:
+        return array.permute(axes)
 
     def stream(self, place: Place) -> int:
         if _raw_stream is None:

@@ -15,7 +15,7 @@ from matrixcore._hardware import Device
 from matrixcore._machine import roofline_seconds
 from matrixcore._model import estimate
 from matrixcore._plans import recipe_of
-from matrixcore._request import problem_of
+from matrixcore._stating import problem_of
 
 _SAMPLED = 96  # rows and columns of the result that are held against float64
 

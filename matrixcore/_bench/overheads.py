@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from matrixcore._bench.results import Overhead
-from matrixcore._dispatch import mma
 from matrixcore._errors import DeviceError
 from matrixcore._hardware import Device
+from matrixcore._multiplying import mma
 from matrixcore._op import Op
 from matrixcore._plans import plan
 

@@ -14,8 +14,8 @@ from matrixcore._hardware import Device
 from matrixcore._places import HOST, Place
 from matrixcore._plans import plan
 from matrixcore._registry import backend_of, runtime_of
-from matrixcore._request import request_of
 from matrixcore._rounding import convert
+from matrixcore._stating import request_of
 
 _ROUNDS = 5
 

@@ -13,8 +13,8 @@ from matrixcore._hardware import Device
 from matrixcore._planner import Candidate, decide
 from matrixcore._problem import Problem
 from matrixcore._recipe import Recipe
-from matrixcore._request import problem_of
 from matrixcore._selection import resolve_device
+from matrixcore._stating import problem_of
 
 
 class Timed(NamedTuple):

@@ -9,9 +9,9 @@ import torch
 
 from matrixcore._bench.rig import Rig, Timings
 from matrixcore._bench.suite import Item
-from matrixcore._dispatch import mma
 from matrixcore._dtypes import DType
 from matrixcore._hardware import Device
+from matrixcore._multiplying import mma
 from matrixcore._problem import ceil_div, round_up
 
 _CACHE_MULTIPLE = 3  # the inputs that rotate add up to this many times the L2

@@ -29,9 +29,9 @@ from matrixcore._emulation.inexact import InexactEmulation
 from matrixcore._errors import DeviceUnavailable, InvalidValue, OutOfMemory, Unsupported
 from matrixcore._hardware import Device, product_of
 from matrixcore._problem import Types
-from matrixcore._request import types_on
 from matrixcore._selection import resolve_device
 from matrixcore._spellings import parse_shape
+from matrixcore._type_choice import types_on
 
 _DEFAULT_SHAPE = "256x256x1024"
 _DEFAULT_TYPES = ("f32", "tf32", "f16", "bf16", "fp8")

@@ -22,9 +22,9 @@ from matrixcore._cli._output import (
 )
 from matrixcore._errors import InvalidValue, Unsupported, did_you_mean
 from matrixcore._hardware import Device
-from matrixcore._request import types_on
 from matrixcore._selection import resolve_device
 from matrixcore._spellings import parse_shape
+from matrixcore._type_choice import types_on
 
 _CPU_SIZES = ("256x256x256", "1024x1024x1024")  # the suite would take a CPU many minutes
 

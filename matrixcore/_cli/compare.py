@@ -26,10 +26,10 @@ from matrixcore._hardware import Device, architecture_of, product_of
 from matrixcore._op import Op
 from matrixcore._peaks import Peak, bandwidth, check_described
 from matrixcore._predicting import Prediction, predict
-from matrixcore._request import types_on
 from matrixcore._routes import judge, types_of
 from matrixcore._selection import resolve_device
 from matrixcore._spellings import parse_shape
+from matrixcore._type_choice import types_on
 
 _USUAL_TYPES = ("f64", "f32", "tf32", "f16", "bf16", "fp8", "e2m3", "e2m1", "i8", "i4")
 _VECTOR_TYPES = (DType.F64, DType.F32)

@@ -22,7 +22,6 @@ from matrixcore._op import Op
 from matrixcore._planner import assess, what_is_missing
 from matrixcore._problem import Types
 from matrixcore._registry import registry
-from matrixcore._request import problem_of
 from matrixcore._selection import (
     ENVIRONMENT_VARIABLE,
     current_device,
@@ -30,6 +29,7 @@ from matrixcore._selection import (
     devices_of,
     resolve_device,
 )
+from matrixcore._stating import problem_of
 
 _VARIABLES = {
     ENVIRONMENT_VARIABLE: "names the current device",

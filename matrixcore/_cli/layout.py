@@ -22,9 +22,9 @@ from matrixcore._cli._output import (
 from matrixcore._errors import InvalidValue, Unsupported
 from matrixcore._hardware import title
 from matrixcore._instruction_choice import bare_instructions
-from matrixcore._request import types_on
 from matrixcore._selection import resolve_device
 from matrixcore._table import Instruction
+from matrixcore._type_choice import types_on
 
 _OPERANDS = ("a", "b", "d")
 

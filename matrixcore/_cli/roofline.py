@@ -15,9 +15,9 @@ from matrixcore._errors import Unsupported
 from matrixcore._hardware import Device
 from matrixcore._measured_points import Point, read_points
 from matrixcore._peaks import bandwidth, check_described
-from matrixcore._request import types_on
 from matrixcore._selection import current_device, resolve_device
 from matrixcore._spellings import parse_type
+from matrixcore._type_choice import types_on
 
 
 def command(

@@ -5,10 +5,12 @@ import struct
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
+from matrixcore._activations import GELU_TANH
 from matrixcore._codegen.sources import TYPE_CODES
-from matrixcore._codegen.structs import I32, I64, U32, Address, Bindings, Native, Pointer
+from matrixcore._codegen.structs import F32, I32, I64, U32, Address, Bindings, Native, Pointer
 from matrixcore._dtypes import DType
-from matrixcore._problem import Operand, Problem, ceil_div
+from matrixcore._problem import Activation, Operand, Problem, Scale, ceil_div
+from matrixcore._windows import Convolution
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,69 @@ _UNION = "union Coefficient { double wide; float single; int whole; };\n"
 Coefficient: TypeAlias = Annotated[Factor, Native("Coefficient", 8, declaration=_UNION)]
 
 
+ABSENT = Strided(None, 0, 0, 0, 0, 0)
+# Every smooth activation is x * sigmoid(x * P(min(x**2, limit))). These are each one's P, from the
+# constant term up. GELU's was fitted so that the sigmoid is within 2**-23 of the normal CDF.
+_GELU = (
+    1.59576787, 0.0726734123, -7.19838991e-05, -0.000108149012, 7.53951128e-06, -2.38023933e-07,
+    2.8986916e-09,
+)  # fmt: skip
+_POLYNOMIALS = {"gelu": (_GELU, 5.5**2), "gelu_tanh": (GELU_TANH, 1e4), "silu": ((1.0,), 0.0)}
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The activation, as activation.cuh takes it."""
+
+    kind: I32
+    limit: F32
+    terms: Annotated[tuple[F32, ...], len(_GELU)]  # of P, times -log2(e)
+
+    @classmethod
+    def of(cls, activation: Activation | None) -> "Gate":
+        terms, limit = _POLYNOMIALS.get(activation or "", ((), 0.0))
+        kind = (None, "relu", "gelu", "gelu_tanh", "silu").index(activation)
+        return cls(kind, limit, tuple(-term * math.log2(math.e) for term in terms))
+
+
+@dataclass(frozen=True)
+class BlockFactors:
+    """One operand's scale, for a kernel that applies it stage by stage."""
+
+    values: Strided
+    lines: Divisor  # that share a value
+    stages: Divisor
+
+    @classmethod
+    def of(cls, scale: Scale | None, stage_k: int) -> "BlockFactors":
+        if scale is None:
+            return cls(ABSENT, Divisor.of(2**31), Divisor.of(1))
+        lines = scale.lines if scale.values.row_stride else 2**31
+        stages = ceil_div(scale.depth or 1, stage_k)
+        return cls(Strided.of(scale.values), *(Divisor.of(min(x, 2**31)) for x in (lines, stages)))
+
+
+@dataclass(frozen=True)
+class Taps:
+    """Which pixel of which image a convolution reads, for a row of A and a place along K."""
+
+    pixels: Divisor  # in an output image
+    columns: Divisor  # in a row of it
+    channels: Divisor  # of one tap, with their padding
+    filter_columns: Divisor
+    stride: Annotated[tuple[I32, ...], 2]  # down, and across
+    before: Annotated[tuple[I32, ...], 2]
+    dilation: Annotated[tuple[I32, ...], 2]
+
+    @classmethod
+    def of(cls, convolution: Convolution, k: int) -> "Taps":
+        down, across = convolution.output
+        sizes = (down * across, across, k // convolution.taps, convolution.filters.shape[3])
+        pixels, columns, channels, filter_columns = map(Divisor.of, sizes)
+        steps = (convolution.stride, convolution.before, convolution.dilation)
+        return cls(pixels, columns, channels, filter_columns, *steps)
+
+
 @dataclass(frozen=True)
 class Epilogue:
     """What happens to finished sums."""
@@ -76,6 +141,8 @@ class Epilogue:
     c: Strided
     row_exponents: Strided  # the scales of a split f32 product
     column_exponents: Strided
+    row_scales: Strided  # the user's, each as a column
+    column_scales: Strided
     alpha: Coefficient
     beta: Coefficient
     m: I32
@@ -84,6 +151,7 @@ class Epilogue:
     is_integer: I32
     is_column_major: I32
     has_aligned_rows: I32
+    gate: Gate
 
     @classmethod
     def of(
@@ -93,12 +161,19 @@ class Epilogue:
         *,
         bare_sums: bool = False,
     ) -> "Epilogue":
-        absent = Strided(None, 0, 0, 0, 0, 0)
+        rows, columns = (
+            Strided.of(scale.values)
+            if scale and not (bare_sums or problem.has_block_scales)
+            else ABSENT
+            for scale in (problem.scale_a, problem.scale_b)
+        )
         return cls(
             Strided.of(problem.out),
-            Strided.of(problem.c) if problem.c else absent,
-            Strided.of(exponents[0]) if exponents else absent,
-            Strided.of(exponents[1]) if exponents else absent,
+            Strided.of(problem.c) if problem.c else ABSENT,
+            Strided.of(exponents[0]) if exponents else ABSENT,
+            Strided.of(exponents[1]) if exponents else ABSENT,
+            rows,
+            columns,
             Factor("one" if bare_sums else "alpha", problem.epilogue),
             Factor("beta", problem.epilogue),
             problem.m,
@@ -107,6 +182,7 @@ class Epilogue:
             problem.epilogue is DType.I32,
             problem.out.is_column_major,
             problem.out.has_aligned_rows(),
+            Gate.of(None if bare_sums else problem.activation),
         )
 
 

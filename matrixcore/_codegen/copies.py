@@ -18,6 +18,7 @@ MOST_BATCH_AXES = 8
 _THREADS = 256
 _CONVERT_GROUP = 8
 REPACK_SIZES = (1, 2, 4, 8)
+FP4_SHIFT = 2  # instructions that give an e2m1 a byte read it from the middle
 
 
 class Copy(NamedTuple):
@@ -27,6 +28,7 @@ class Copy(NamedTuple):
     target: Operand
     via: DType | None
     label: str
+    batch: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,15 @@ class Number:
 
 @dataclass(frozen=True)
 class Side:
+    """Strides count bytes, or bits if elements are packed."""
+
     data: Pointer
     row: I64
     column: I64
     batch: Annotated[tuple[I64, ...], MOST_BATCH_AXES]
     number: Number
+    is_packed: I32
+    shift: I32  # of a value within its byte
 
 
 @dataclass(frozen=True)
@@ -91,27 +97,31 @@ class CopyArguments:
     first_job_blocks: U32
 
 
-def _job(copy: Copy, batch: Sequence[int], group: int) -> CopyJob:
-    source, target = copy.source, copy.target
+def _job(copy: Copy, group: int) -> CopyJob:
+    source, target, batch = copy.source, copy.target, copy.batch
     axes = [axis for axis in reversed(range(len(batch))) if target.batch_strides[axis]]
 
     def side(operand: Operand) -> Side:
-        size = operand.dtype.itemsize
+        is_packed = operand.encoding == "packed"
+        size = 1 if is_packed else operand.dtype.itemsize
+        is_fed_fp4 = operand is target and (target.buffer, target.dtype) == ("workspace", "e2m1")
         return Side(
             Address(operand.buffer, operand.offset),
             operand.row_stride * size,
             operand.column_stride * size,
             tuple(operand.batch_strides[axis] * size for axis in axes),
             Number.of(operand.dtype),
+            is_packed,
+            FP4_SHIFT * is_fed_fp4,
         )
 
-    chunk = 16 // target.dtype.itemsize if target.buffer == "workspace" else 1
+    chunk = 128 // target.element_bits if target.buffer == "workspace" else 1
     padded_columns = round_up(target.columns, chunk)
     groups = ceil_div(padded_columns, group)
     abreast = groups
     if source.is_column_major:
         # A warp goes down the rows, as the source lies, but still writes whole 32-byte sectors.
-        abreast = min(groups, max(32 // (group * target.dtype.itemsize), source.dtype.itemsize))
+        abreast = min(groups, max(256 // (group * target.element_bits), source.dtype.itemsize))
     strips = ceil_div(groups, abreast)
     return CopyJob(
         side(source),
@@ -140,13 +150,13 @@ def convert_kernel(folder: Path) -> Kernel:
     return assemble(folder, "convert.cu", "mc_convert", CopyArguments, config)
 
 
-def copy_steps(folder: Path, batch: Sequence[int], copies: Sequence[Copy]) -> list[Step]:
+def copy_steps(folder: Path, copies: Sequence[Copy]) -> list[Step]:
     """Launches for the copies. Two that need the same kernel share one."""
     by_kernel: dict[Kernel, list[tuple[CopyJob, str]]] = {}
     for copy in copies:
         size = copy.source.dtype.itemsize
         kernel = convert_kernel(folder) if copy.via else repack_kernel(folder, size)
-        job = _job(copy, batch, _CONVERT_GROUP if copy.via else 16 // size)
+        job = _job(copy, _CONVERT_GROUP if copy.via else 16 // size)
         by_kernel.setdefault(kernel, []).append((job, copy.label))
     steps = []
     for kernel, waiting in by_kernel.items():

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import ClassVar, TypeAlias
+from typing import Annotated, ClassVar, TypeAlias
 
+from matrixcore import _sparse_format
 from matrixcore._codegen import feeding, scheduling, splitting
-from matrixcore._codegen.arguments import Epilogue, Strided, Tiling
+from matrixcore._codegen.arguments import BlockFactors, Epilogue, Strided, Taps, Tiling
 from matrixcore._codegen.feeding import STAGE_BYTES, Appetite
 from matrixcore._codegen.sources import assemble, constants
-from matrixcore._codegen.structs import I32
+from matrixcore._codegen.structs import I32, I64
 from matrixcore._codegen.units import Unit, unit_source, vector_unit
 from matrixcore._dtypes import DType
 from matrixcore._hardware import Device, architecture_of
@@ -34,6 +35,44 @@ class PortableArguments:
     epilogue: Epilogue
     tiling: Tiling
     k: I32
+
+
+@dataclass(frozen=True)
+class ScalingArguments(PortableArguments):
+    factors: Annotated[tuple[BlockFactors, ...], 2]
+
+
+@dataclass(frozen=True)
+class ConvolvingArguments(PortableArguments):
+    taps: Taps
+    size: Annotated[tuple[I32, ...], 2]  # of an image
+    strides: Annotated[tuple[I64, ...], 3]  # in bytes: to the next image, row and column
+
+
+def _arguments_type(recipe: Recipe) -> type:
+    if recipe.channel_step:
+        return ConvolvingArguments
+    return ScalingArguments if recipe.block_scaled else PortableArguments
+
+
+def _arguments(ready: Problem, epilogue: Epilogue, tiling: Tiling, recipe: Recipe) -> object:
+    assert recipe.tile
+    values = [Strided.of(ready.a), Strided.of(ready.b.transposed()), epilogue, tiling, ready.k]
+    if convolution := ready.convolution:
+        image, _, row, column = (x * ready.a.dtype.itemsize for x in convolution.images.strides)
+        values += [
+            Taps.of(convolution, ready.k),
+            convolution.images.shape[2:],
+            (image, row, column),
+        ]
+    elif recipe.block_scaled:
+        values += [tuple(BlockFactors.of(x, recipe.tile.k) for x in (ready.scale_a, ready.scale_b))]
+    return _arguments_type(recipe)(*values)
+
+
+def _is_variant(recipe: Recipe) -> bool:
+    """Such kernels come in one tile and layout, and for the fastest instruction alone."""
+    return recipe.is_sparse or recipe.block_scaled or recipe.channel_step > 0
 
 
 class Portable(ABC):
@@ -75,8 +114,6 @@ class Portable(ABC):
     ) -> Unit | Refusal:
         if route.instruction is None:
             return self.vector_unit(arch, feeding.vector_types(types))
-        if min(route.instruction.a.bits, route.instruction.b.bits) < 8:
-            return Refusal("types under 8 bits have none")
         if route.instruction.block_scaled:
             return Refusal("block-scaled instructions have none")
         return _cached_unit(self, arch, route.instruction, k_major)
@@ -91,7 +128,7 @@ class Portable(ABC):
             if types_of(each) == types_of(row)
             and each.family in ("mma", "wmma", "mfma")
             and each.native
-            and not each.sparse
+            and each.sparse == row.sparse
             and isinstance(
                 self._unit(arch, Route("native", each), types_of(each), (True, True)), Unit
             )
@@ -131,7 +168,10 @@ class Portable(ABC):
         fitting = (self._fitted(arch, unit, recipe, shape) for shape in self.large_tiles(arch))
         large = next(filter(None, fitting), None)
         small = self._fitted(arch, unit, recipe, self.small_tile(arch, unit))
-        if recipe.route.kind == "vector" or recipe.pieces == 3:
+        is_rare = min(unit.types.a.bits, unit.types.b.bits) < 8 and unit.types.a != unit.types.b
+        if _is_variant(recipe) or is_rare:
+            chosen = [large if recipe.is_sparse else small]
+        elif recipe.route.kind == "vector" or recipe.pieces == 3:
             chosen = [large if recipe.pieces == 1 and unit.types.a is DType.F32 else small]
         elif _first_choice(self, arch, recipe.route):
             chosen = [large, small]
@@ -142,8 +182,17 @@ class Portable(ABC):
     def _takes_any_major(self, arch: Architecture, unit: Unit, route: Route) -> bool:
         return unit.any_major and _first_choice(self, arch, route)
 
+    def _lacks_variant(self, arch: Architecture, unit: Unit, recipe: Recipe) -> Refusal | None:
+        if _is_variant(recipe) and not _first_choice(self, arch, recipe.route):
+            return Refusal(f"{recipe.instruction} has one for plain products alone")
+        if recipe.block_scaled and unit.layouts[2] is None:
+            return Refusal(f"block scales need the lane layout, which {recipe.instruction} hides")
+        return None
+
     def plans(self, device: Device, problem: Problem, route: Route) -> list[Recipe] | Refusal:
         arch = architecture_of(device)
+        if refusal := feeding.lacks_variant(problem, route):
+            return refusal
         recipes = []
         for oriented, base in feeding.orientations(device, problem, route):
             unit = self._unit(arch, base.route, oriented.types, (True, True))
@@ -151,8 +200,11 @@ class Portable(ABC):
                 return unit
             if feeding.stage_k(unit.types.a, base.pieces) % unit.shape[2]:
                 return Refusal(f"{route.instruction} spans more of K than a stage")
-            appetite = Appetite(self._takes_any_major(arch, unit, base.route), whole_chunks=True)
+            any_major = self._takes_any_major(arch, unit, base.route) and not _is_variant(base)
+            appetite = Appetite(any_major, whole_chunks=True)
             base = feeding.with_feeds(replace(base, kernel=NAME), oriented, appetite)
+            if refusal := self._lacks_variant(arch, unit, base):
+                return refusal
             recipes += [
                 replace(base, tile=tile, split_k=parts)
                 for tile in _cached_tiles(self, arch, unit, base)
@@ -162,17 +214,20 @@ class Portable(ABC):
 
     def variants(self, arch: Architecture) -> Iterator[Recipe]:
         """A recipe for each kernel that `plans` can ask for on this architecture."""
-        rows = (row for row in arch.instructions if not row.sparse)
-        bases = (replace(base, kernel=NAME) for row in rows for base in feeding.bases(arch, row))
-        for base in bases:
-            assert base.instruction
-            unit = self._unit(arch, base.route, types_of(base.instruction), (True, True))
-            if isinstance(unit, Refusal):
+        for row in arch.instructions:
+            types = types_of(row)
+            unit = self._unit(arch, Route("native", row), types, (True, True))
+            if isinstance(unit, Refusal) or (row.sparse and not feeding.has_sparse_kernels(types)):
                 continue
-            any_major = base.pieces == 1 and self._takes_any_major(arch, unit, base.route)
-            for a, b in product([True, False][: 1 + any_major], repeat=2):
-                fed = replace(base, a=Feed(k_major=a), b=Feed(k_major=b))
-                yield from (replace(fed, tile=tile) for tile in self.tiles(arch, unit, fed))
+            bases = (replace(base, kernel=NAME) for base in feeding.bases(arch, row))
+            for base in (x for plain in bases for x in feeding.with_variants(plain, types)):
+                if self._lacks_variant(arch, unit, base):
+                    continue
+                is_plain = base.pieces == 1 and not _is_variant(base)
+                any_major = is_plain and self._takes_any_major(arch, unit, base.route)
+                for a, b in product([True, False][: 1 + any_major], repeat=2):
+                    fed = replace(base, a=Feed(k_major=a), b=Feed(k_major=b))
+                    yield from (replace(fed, tile=tile) for tile in self.tiles(arch, unit, fed))
 
     def kernels(self, arch: Architecture) -> Iterator[tuple[Kernel, Instruction | None]]:
         """Every portable kernel of the architecture, with the instruction that it must hold."""
@@ -180,9 +235,10 @@ class Portable(ABC):
             assert recipe.instruction
             yield self.kernel(arch, recipe, types_of(recipe.instruction)), recipe.instruction
         for each in (DType.F32, DType.I32, DType.F64):
-            base, types = Recipe(NAME, Route("vector")), Types(each, each, each)
-            for tile in self.tiles(arch, self.vector_unit(arch, types), base):
-                yield self.kernel(arch, replace(base, tile=tile), types), None
+            types = Types(each, each, each)
+            for base in feeding.with_variants(Recipe(NAME, Route("vector")), types):
+                for tile in self.tiles(arch, self.vector_unit(arch, types), base):
+                    yield self.kernel(arch, replace(base, tile=tile), types), None
         yield from ((kernel, None) for kernel in scheduling.companion_kernels(self.folder))
 
     def _unit_of(self, arch: Architecture, recipe: Recipe, types: Types) -> Unit:
@@ -209,17 +265,23 @@ class Portable(ABC):
             "kKMajorB": recipe.b.k_major,
             "kRowPadding": unit.row_padding,
             "kPromotes": promotes,
+            "kBlockScaled": recipe.block_scaled,
             "kPrefetchesFragments": prefetches and term_count % 2 == 0 and not is_lowered,
             "kIsLowered": is_lowered,
         }
-        copy = self.copy_policy(arch, unit)
+        copy, source = self.copy_policy(arch, unit), "matrix_a.cuh"
+        if recipe.is_sparse:
+            source = "sparse_a.cuh"
+            values |= sparse_constants(unit.types.a)
+        elif recipe.channel_step:
+            source = "pixels_a.cuh"
         config = (
             f'#include "numbers.cuh"\n{constants(values)}'
             f"{splitting.terms_source(recipe.pieces, stage, unit.shape[2])}{unit_source(unit)}"
-            f'#include "{copy}"\n#include "{unit.fragments}"\n'
+            f'#include "{copy}"\n#include "{unit.fragments}"\n#include "{source}"\n'
         )
         name = f"mc_{unit.label}_{variant_label(recipe)}"
-        return _cached_assemble(self.folder, "portable.cu", name, PortableArguments, config)
+        return _cached_assemble(self.folder, "portable.cu", name, _arguments_type(recipe), config)
 
     def schedule(self, device: Device, problem: Problem, recipe: Recipe) -> Schedule:
         arch, tile = architecture_of(device), recipe.tile
@@ -229,17 +291,25 @@ class Portable(ABC):
             unit = self._unit_of(arch, recipe, ready.types)
             extent = (tile.m, tile.n, STAGE_BYTES // unit.types.a.itemsize)
             tiling = Tiling.of(ready, extent, recipe.split_k, feeding.unit_count(device))
-            a, b = Strided.of(ready.a), Strided.of(ready.b.transposed())
             return Step(
                 f"multiply: {recipe}",
                 self.kernel(arch, recipe, ready.types),
                 tiling.count,
                 tile.warps_m * tile.warps_n * arch.lanes,
                 tile.stages * _stage_bytes(unit, tile, recipe),
-                arguments=PortableArguments(a, b, epilogue, tiling, ready.k),
+                arguments=_arguments(ready, epilogue, tiling, recipe),
             )
 
         return scheduling.schedule(self.folder, problem, recipe, main_step)
+
+
+def sparse_constants(dtype: DType) -> dict[str, int]:
+    """What sparse_blocks.cuh needs of the format."""
+    return {
+        "kBlockRows": _sparse_format.BLOCK_ROWS,
+        "kBlockValueBytes": _sparse_format.VALUE_BYTES,
+        "kBlockBytes": _sparse_format.block_bytes(dtype),
+    }
 
 
 def variant_label(recipe: Recipe) -> str:
@@ -250,6 +320,7 @@ def variant_label(recipe: Recipe) -> str:
     sums = (
         f"_split{recipe.pieces}" if recipe.pieces > 1 else "_promoted" * bool(recipe.promote_every)
     )
+    sums += "_scaled" * recipe.block_scaled + "_conv" * (recipe.channel_step > 0)
     return f"{tile.m}x{tile.n}x{tile.stages}{'_pingpong' * tile.pingpong}_{majors}{sums}"
 
 
@@ -263,7 +334,8 @@ def _leads_family(arch: Architecture, route: Route) -> bool:
 def _stage_bytes(unit: Unit, tile: Tile, recipe: Recipe) -> int:
     k_rows = STAGE_BYTES // unit.types.a.itemsize
     rows = (tile.m if recipe.a.k_major else k_rows) + (tile.n if recipe.b.k_major else k_rows)
-    return (tile.m + tile.n) * STAGE_BYTES + rows * unit.row_padding
+    # A sparse A is smaller, but keeps this room. Two stages' scales lie behind the ring.
+    return (tile.m + tile.n) * (STAGE_BYTES + 4 * recipe.block_scaled) + rows * unit.row_padding
 
 
 _cached_assemble = lru_cache(maxsize=256)(assemble)

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from matrixcore import _sparse_format
 from matrixcore._codegen import reduction, splitting
 from matrixcore._codegen.arguments import Epilogue, two_axes
+from matrixcore._codegen.channels_last import copy_channels_last
 from matrixcore._codegen.copies import REPACK_SIZES, Copy, convert_kernel, copy_steps, repack_kernel
 from matrixcore._codegen.feeding import unit_types
+from matrixcore._codegen.workspace import Workspace
 from matrixcore._dtypes import DType
-from matrixcore._problem import Operand, Problem, ceil_div, merge_axes, round_up
+from matrixcore._problem import Operand, Problem, Scale, ceil_div, merge_axes, round_up
 from matrixcore._recipe import Feed, Kernel, Recipe, Schedule, Step
 
 # The launch that multiplies: it gets the problem as prepared, and what to do with the sums.
@@ -23,28 +26,13 @@ _DIRECT = {
 }
 
 
-class _Workspace:
-    def __init__(self) -> None:
-        self.size = 0
-
-    def matrices(
-        self, dtype: DType, rows: int, columns: int, batch: tuple[int, ...], kept: tuple[bool, ...]
-    ) -> Operand:
-        """Room for row-major matrices with aligned rows. Axes that are not `kept` repeat one."""
-        pitch = round_up(columns * dtype.itemsize, 16)
-        if pitch >= 1024:
-            pitch = round_up(pitch, 128)  # whole cache lines load faster
-        row_stride = pitch // dtype.itemsize
-        strides, elements = [], rows * row_stride
-        for size, keep in zip(reversed(batch), reversed(kept), strict=True):
-            strides.append(elements if keep else 0)
-            elements *= size if keep else 1
-        offset = round_up(self.size, 256)
-        self.size = offset + elements * dtype.itemsize
-        row_stride *= rows > 1
-        return Operand(
-            "workspace", dtype, rows, columns, row_stride, 1, (*reversed(strides),), offset=offset
-        )
+def _as_bytes(lines: Operand) -> Operand:
+    """To the multiplying kernels, packed values are so many bytes along K."""
+    if lines.encoding != "packed":
+        return lines
+    columns = ceil_div(lines.columns * lines.dtype.bits, 8)
+    steps = (lines.row_stride // 8, 1, tuple(stride // 8 for stride in lines.batch_strides))
+    return Operand(lines.buffer, DType.U8, lines.rows, columns, *steps, offset=lines.offset)
 
 
 def _has_two_axes(operand: Operand, batch: tuple[int, ...]) -> bool:
@@ -65,7 +53,7 @@ class _Scheduler:
         self.recipe = recipe
         self.problem = problem.transposed() if recipe.swapped else problem
         self.fed = unit_types(recipe.route, self.problem.types)
-        self.workspace = _Workspace()
+        self.workspace = Workspace()
         self.before: list[Copy] = []
         self.after: list[Copy] = []
 
@@ -77,10 +65,11 @@ class _Scheduler:
         target = self.room_like(source, dtype.stored_as)
         if via:
             label = f"convert {source.buffer} from {source.dtype} to {dtype}"
+            label = label if source.dtype != dtype else f"pack {source.buffer} as the unit reads it"
         else:
             action = "transpose" if source.is_column_major else "repack"
             label = f"{action} {source.buffer} into aligned rows"
-        self.before.append(Copy(source, target, via, label))
+        self.before.append(Copy(source, target, via, label, self.problem.batch))
         return target
 
     def prepared(self, lines: Operand, feed: Feed, asked: DType, fed: DType) -> Operand:
@@ -89,20 +78,54 @@ class _Scheduler:
         if feed.preparation == "split":
             usable = walkable and lines.dtype is DType.F32
             return lines if usable else self.copied(lines, DType.F32, DType.F32)
+        if lines.encoding == "sparse":
+            return self.prepared_sparse(lines, feed.preparation == "none" and walkable)
         if feed.preparation == "none" and walkable:
-            return lines
-        via = asked if feed.preparation == "convert" else None
+            return _as_bytes(lines)
+        via = asked if feed.preparation == "convert" or fed.bits < 8 else None
         if feed.k_major:
-            return self.copied(lines, via, fed)
+            return _as_bytes(self.copied(lines, via, fed))
         return self.copied(lines.transposed(), via, fed).transposed()
 
-    def prepared_c(self) -> Operand | None:
-        c, epilogue = self.problem.c, self.problem.epilogue
-        if c is None or (c.dtype in _DIRECT[epilogue] and _has_two_axes(c, self.problem.batch)):
-            return c
-        rows, columns = c.rows if c.row_stride else 1, c.columns if c.column_stride else 1
-        once = self.copied(replace(c, rows=rows, columns=columns), epilogue, epilogue)
-        return replace(once, rows=c.rows, columns=c.columns, column_stride=int(columns > 1))
+    def prepared_sparse(self, a: Operand, is_in_place: bool) -> Operand:
+        """Its rows are now those of blocks, which makes `row_stride` the step between them."""
+        size = a.dtype.itemsize
+        blocks = _sparse_format.matrix_bytes(1, a.columns, a.dtype) // size
+        if not is_in_place:
+            count = _sparse_format.matrix_bytes(a.rows, a.columns, a.dtype) // size
+            whole = replace(a, rows=1, columns=count, column_stride=1, encoding="plain")
+            a = replace(self.copied(whole, None, a.dtype), rows=a.rows, columns=a.columns)
+        return replace(a, row_stride=blocks, column_stride=0, encoding="sparse")
+
+    def prepared_convolution(self) -> tuple[Operand, Operand]:
+        """The images, whose strides stay with the convolution, and the filters as a matrix."""
+        problem, recipe = self.problem, self.recipe
+        convolution = problem.convolution
+        assert convolution
+        sides = []
+        for index, (operand, feed) in enumerate(((problem.a, recipe.a), (problem.b, recipe.b))):
+            grid, fed = convolution.grid(operand.buffer), self.fed[index].stored_as
+            if feed.preparation != "none":
+                via = problem.types[index] if feed.preparation == "convert" else None
+                copy, grid = copy_channels_last(self.workspace, operand, grid, via, fed)
+                self.before.append(copy)
+                operand = replace(operand, buffer="workspace", dtype=fed, offset=copy.target.offset)
+            sides.append((operand, grid))
+        (a, images), (b, filters) = sides
+        convolution = replace(convolution, images=images, filters=filters)
+        self.problem = replace(problem, convolution=convolution)
+        k = convolution.taps * convolution.channels
+        b = replace(b, rows=k, row_stride=1, column_stride=filters.strides[0] * (b.columns > 1))
+        return replace(a, columns=recipe.padded_k(self.problem)), b
+
+    def readable(self, operand: Operand, direct: tuple[DType, ...]) -> Operand:
+        """`c` or a scale, in a type that the epilogue reads."""
+        if operand.dtype in direct and _has_two_axes(operand, self.problem.batch):
+            return operand
+        epilogue, (rows, columns) = self.problem.epilogue, (operand.rows, operand.columns)
+        down, across = rows if operand.row_stride else 1, columns if operand.column_stride else 1
+        once = self.copied(replace(operand, rows=down, columns=across), epilogue, epilogue)
+        return replace(once, rows=rows, columns=columns, column_stride=int(across > 1))
 
     def prepared_out(self) -> Operand:
         problem, out = self.problem, self.problem.out
@@ -110,17 +133,32 @@ class _Scheduler:
         if is_direct and not problem.out_overlaps and _has_two_axes(out, problem.batch):
             return out
         staged = self.room_like(out, out.dtype if is_direct else problem.epilogue)
-        self.after.append(Copy(staged, out, out.dtype, f"copy the result to out, as {out.dtype}"))
+        label = f"copy the result to out, as {out.dtype}"
+        self.after.append(Copy(staged, out, out.dtype, label, problem.batch))
         return staged
 
-    def on_two_axes(self, a: Operand, b: Operand, c: Operand | None, out: Operand) -> Problem:
+    def on_two_axes(self, a: Operand, b: Operand) -> Problem:
+        """The problem with the prepared factors, and with all else as the kernels need it."""
+        problem = self.problem
+
         def walked(operand: Operand) -> Operand:
             return replace(operand, batch_strides=two_axes(operand.batch_strides, 0))
 
-        inner = two_axes(self.problem.batch, 1)[1]
-        batch = (self.problem.count // inner, inner)
+        def prepared(scale: Scale | None) -> Scale | None:
+            if scale is None or (problem.has_block_scales and problem.k == 0):
+                return None
+            return replace(scale, values=walked(self.readable(scale.values, (problem.epilogue,))))
+
+        inner = two_axes(problem.batch, 1)[1]
         return replace(
-            self.problem, batch=batch, a=walked(a), b=walked(b), c=c and walked(c), out=walked(out)
+            problem,
+            batch=(problem.count // inner, inner),
+            a=walked(a),
+            b=walked(b),
+            c=problem.c and walked(self.readable(problem.c, _DIRECT[problem.epilogue])),
+            out=walked(self.prepared_out()),
+            scale_a=prepared(problem.scale_a),
+            scale_b=prepared(problem.scale_b),
         )
 
     def cut(self, problem: Problem) -> tuple[Step, Problem, tuple[Operand, Operand]]:
@@ -138,7 +176,8 @@ class _Scheduler:
         return step, product, (sides[0][2], sides[1][2])
 
     def multiply(self, problem: Problem, main_step: MainStep) -> list[Step]:
-        sums = DType.F32 if self.fed.acc.bits == 16 else self.fed.acc
+        are_floats = self.fed.acc.bits == 16 or self.recipe.block_scaled
+        sums = DType.F32 if are_floats and self.fed.acc is not DType.F64 else self.fed.acc
         if problem.k == 0:
             nothing = replace(problem.out, dtype=sums)
             return [reduction.reduce_step(self.folder, problem, Epilogue.of(problem), nothing, 0)]
@@ -164,14 +203,16 @@ class _Scheduler:
     def schedule(self, main_step: MainStep) -> Schedule:
         problem, recipe = self.problem, self.recipe
         a, b = problem.a, problem.b
-        if problem.k:
+        if problem.k and problem.convolution:
+            a, b = self.prepared_convolution()
+        elif problem.k:
             a = self.prepared(a, recipe.a, problem.types.a, self.fed.a)
             b = self.prepared(b.transposed(), recipe.b, problem.types.b, self.fed.b).transposed()
-        prepared = self.on_two_axes(a, b, self.prepared_c(), self.prepared_out())
+        prepared = self.on_two_axes(a, b)
         steps = [
-            *copy_steps(self.folder, problem.batch, self.before),
+            *copy_steps(self.folder, self.before),
             *self.multiply(prepared, main_step),
-            *copy_steps(self.folder, problem.batch, self.after),
+            *copy_steps(self.folder, self.after),
         ]
         return Schedule(tuple(steps), self.workspace.size)
 

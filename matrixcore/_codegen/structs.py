@@ -1,12 +1,14 @@
 """Kernel arguments: one dataclass gives both the C++ struct and its bytes."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, get_args, get_type_hints
 
 from matrixcore._problem import Buffer, round_up
+
+_MOST_BINDINGS = 128
 
 
 class Bindings(NamedTuple):
@@ -16,6 +18,8 @@ class Bindings(NamedTuple):
     b: int
     c: int
     out: int
+    scale_a: int
+    scale_b: int
     workspace: int
     alpha: float
     beta: float
@@ -135,3 +139,17 @@ class Packer:
         for start, end, field in self._late:
             packed[start:end] = field.encode(bindings)
         return packed
+
+
+class BoundLaunches(dict[tuple[Any, ...], list[tuple[Any, ...]]]):
+    """The driver's arguments for each launch of a program, by the arguments of recent calls."""
+
+    def __init__(self, bind: Callable[[Bindings, int], list[tuple[Any, ...]]]) -> None:
+        self._bind = bind
+
+    def __missing__(self, call: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+        if len(self) >= _MOST_BINDINGS:
+            self.clear()
+        addresses, *others, stream = call
+        bound = self[call] = self._bind(Bindings(*addresses, *others), stream)
+        return bound

@@ -52,6 +52,8 @@ def plans(device: Device, problem: Problem, route: Route) -> list[Recipe]:
     )
     if not (side and route.instruction and _suits(route.instruction)) or route.kind == "split":
         return []
+    if problem.is_sparse or problem.convolution or problem.has_block_scales:
+        return []
     appetite = Appetite(any_major=True, whole_chunks=True)
     return [
         feeding.with_feeds(replace(base, kernel=NAME, tile=_tile(side)), oriented, appetite)

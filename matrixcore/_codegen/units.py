@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 from matrixcore._codegen.reduction import SUM_TYPES
-from matrixcore._dtypes import DType
+from matrixcore._dtypes import DType, fed_bits
 from matrixcore._problem import Types
 from matrixcore._spellings import Shape
-from matrixcore._table import Layout
+from matrixcore._table import Instruction, Layout
 
 
 @dataclass(frozen=True)
 class Unit:
     label: str  # part of a C identifier
-    shape: Shape
+    shape: Shape  # K counts bytes where elements are narrower
     types: Types
     words: tuple[int, int, int]  # that a lane holds of A, B and D; an f64 is one word
-    layouts: tuple[Layout, Layout, Layout] | None  # None where they are opaque
+    layouts: tuple[Layout | None, ...]  # of A, B and D; None where it is opaque or not needed
     members: str  # C++: `multiply(d, a, b)`, and what else the fragment policy calls
     fragments: str  # the file with the fragment policy
     any_major: bool = False
@@ -32,6 +32,23 @@ class Unit:
 
 def words_of(layout: Layout) -> int:
     return (layout.slot_bits << len(layout.slots)) // max(32, layout.slot_bits)
+
+
+def in_bytes(layout: Layout, k_axis: int) -> Layout:
+    """A layout of packed elements, as one of the bytes that they fill along K."""
+    together = max(1, 8 // layout.slot_bits)
+
+    def scaled(steps: tuple[tuple[int, int], ...]) -> tuple[tuple[int, int], ...]:
+        return tuple((r, c // together) if k_axis else (r // together, c) for r, c in steps)
+
+    slots = scaled(layout.slots[together.bit_length() - 1 :])
+    bits = layout.slot_bits * together
+    return Layout(scaled(layout.lanes), slots, bits, layout.slot_count // together)
+
+
+def unit_shape(row: Instruction) -> Shape:
+    m, n, k = row.shape
+    return m, n, k * min(fed_bits(row.a), 8) // 8
 
 
 def _coordinate(layout: Layout, axis: int) -> str:
@@ -69,7 +86,8 @@ def unit_source(unit: Unit) -> str:
     """The struct `Instruction`."""
     m, n, k = unit.shape
     a_words, b_words, d_words = unit.words
-    layouts = map(_layout_source, "ABD", unit.layouts or (), (1, 0, 1))
+    named = zip("ABD", unit.layouts, (1, 0, 1), strict=True)
+    layouts = (_layout_source(name, layout, k_axis) for name, layout, k_axis in named if layout)
     return (
         "struct Instruction {\n"
         f"  static constexpr int m = {m}, n = {n}, k = {k};\n"

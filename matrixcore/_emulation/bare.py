@@ -14,9 +14,10 @@ from matrixcore._instruction_choice import bare_instructions
 from matrixcore._places import HOST
 from matrixcore._problem import Types
 from matrixcore._reference import reference_sums
-from matrixcore._request import Options, make_request
+from matrixcore._request import Options, Views
 from matrixcore._rounding import convert
 from matrixcore._selection import resolve_device
+from matrixcore._stating import make_request
 from matrixcore._table import Instruction
 
 
@@ -47,7 +48,7 @@ def emulate(
         if array.view.place != HOST:
             raise InvalidValue(f"`{name}` is on {array.view.place}. Copy it to the host first.")
     a_view, b_view, *c_view = (array.view for array in arrays.values())
-    request = make_request(target, Options(dtype, acc), a_view, b_view, next(iter(c_view), None))
+    request = make_request(target, Options(dtype, acc), Views(a_view, b_view, *c_view))
     types, shape = request.problem.types, request.result.shape
     if c_view and c_view[0].dtype.is_float and not types.acc.is_float:
         raise InvalidType(f"`c` holds floats, but the sums are {types.acc}. Pass integers.")
@@ -58,7 +59,7 @@ def emulate(
     def converted(name: str, wanted: DType) -> NDArray[Any]:
         array = arrays[name]
         _transfer.check_integer_range(name, array, wanted)
-        return _host.converted(_transfer.as_numpy(array.view, array.address), wanted)
+        return _host.converted(_host.values_of(array.view, array.address), wanted)
 
     left, right = converted("a", types.a), converted("b", types.b)
     result = _host.empty(shape, types.acc)

@@ -9,7 +9,7 @@ from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidValue, Unsupported
 from matrixcore._table._layout import Layout, fit_layout
 from matrixcore._table._timing import Timing, timing_of
-from matrixcore._table.numerics import Numerics, numerics_of
+from matrixcore._table.numerics import Evidence, Numerics, numerics_of
 
 OPERANDS = ("a", "b", "d")
 
@@ -52,10 +52,13 @@ class Instruction:
 
     @property
     def numerics(self) -> Numerics:
-        """How it rounds. No model is known for a sparse instruction."""
+        """How it rounds. A sparse one has no exact model, only its dense half's widths."""
+        m, n, k = self.shape
+        shape = (m, n, k // 2) if self.sparse else self.shape
+        dense = numerics_of(self._arch, self.family, self.a, self.b, self.acc, shape)
         if self.sparse:
-            return Numerics(a=self.a, b=self.b, acc=self.acc, k=self.shape[2])
-        return numerics_of(self._arch, self.family, self.a, self.b, self.acc, self.shape)
+            return replace(dense, k=k, model=None, k_order=None, evidence=Evidence.NONE, source="")
+        return dense
 
     @property
     def timing(self) -> Timing:

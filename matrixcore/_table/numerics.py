@@ -57,7 +57,7 @@ class Numerics:
     b: DType
     acc: DType
     k: int
-    model: Model | None = None  # None when unknown: then the fields below mean nothing
+    model: Model | None = None  # None when unknown: then the fields below are at best a guide
     products_per_step: int = 1
     groups: int = 1  # how many partial sums a step's products form before they meet `c`
     k_order: tuple[int, ...] | None = None  # the order of the products, if not increasing

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixcore._asking import supports
-from matrixcore._dispatch import mma
 from matrixcore._dtypes import CANONICAL, DType, default_accumulator
 from matrixcore._errors import Unsupported
 from matrixcore._hardware import Device
+from matrixcore._multiplying import mma
 from matrixcore._op import Op
 from matrixcore._plans import plan
 from matrixcore._problem import Types

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixcore._dispatch import mma
 from matrixcore._dtypes import DType
 from matrixcore._hardware import Device
+from matrixcore._multiplying import mma
 from matrixcore._problem import Types
 from matrixcore._rounding import convert
 from matrixcore.testing._guarded import Guarded, Placement

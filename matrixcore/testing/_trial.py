@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixcore._dispatch import mma
 from matrixcore._dtypes import DType
 from matrixcore._error_bounds import expected_and_bound
 from matrixcore._hardware import Device
+from matrixcore._multiplying import mma
 from matrixcore._plans import explain, recipe_of
 from matrixcore._problem import Types
 from matrixcore._rounding import convert

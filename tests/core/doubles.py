@@ -23,7 +23,8 @@ class MockRuntime(HostRuntime):
     def __init__(self, backend, index):
         self._backend, self._index = backend, index
 
-    def compute(self, problem, recipe, a, b, c, alpha, beta):
+    def compute(self, problem, recipe, inputs):
+        a, b, c, alpha, beta = inputs[:5]
         result = alpha * (a.astype(np.float64) @ b.astype(np.float64))
         result = result if c is None else result + beta * c
         return self._backend.spoil(result).astype(problem.epilogue.numpy)
@@ -31,10 +32,10 @@ class MockRuntime(HostRuntime):
     def load(self, problem, recipe, schedule):
         program = super().load(problem, recipe, schedule)
 
-        def run(a, b, c, out, workspace, alpha, beta, stream):
+        def run(addresses, workspace, alpha, beta, stream):
             launch = {"device": self._index, "stream": stream, "workspace": workspace}
             self._backend.launches.append(launch | {"problem": problem})
-            program(a, b, c, out, workspace, alpha, beta, stream)
+            program(addresses, workspace, alpha, beta, stream)
 
         return run
 

@@ -92,12 +92,12 @@ class TestPacked:
         [
             ((A, "e4m3"), "needs uint8 data, not f32"),
             ((np.ones((2, 3), "u2"), "e4m3"), "needs uint8 data, not u16"),
-            ((np.ones(7, "u1"), "e4m3", (2, 3)), "that many elements"),
-            ((np.ones(6, "u1"), "e4m3", (-2, -3)), "that many elements"),
-            ((np.ones((2, 3), "u1").T, "e4m3", (2, 3)), "must be row-major"),
+            ((np.ones(7, "u1"), "e4m3", (2, 3)), "that many values"),
+            ((np.ones(6, "u1"), "e4m3", (-2, -3)), "that many values"),
+            ((np.ones((2, 3), "u1").T, "e4m3", (2, 3)), "be row-major"),
             ((np.ones(6, "u1"), "e4m3", 6), "Pass a tuple of sizes"),
             ((np.ones((2, 3), "u1"), "fp8"), "Say 'e4m3'"),
-            ((np.ones((2, 3), "u1"), "i4"), "8 bits or more"),
+            ((np.ones((2, 3), "u1"), "i4"), "K differs"),
             ((b"abcdef", "e4m3", (2, 3)), "not a bytes"),
         ],
     )

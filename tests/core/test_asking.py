@@ -109,7 +109,7 @@ def test_an_op_is_a_question():
 
 
 def test_a_described_device_answers_for_its_hardware_and_owns_up_to_a_missing_kernel():
-    answer = mc.supports("i4", device="T4")
+    answer = mc.supports("e4m3", device="B200")
     assert answer.status == "native"
     assert "no kernel" in answer.reason
 
@@ -158,7 +158,7 @@ def test_require_returns_a_yes_and_raises_for_anything_else():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "device"), [("i4", "T4"), ("f64", "T4"), ("e4m3", "A100"), ("bf16", "V100")]
+    ("dtype", "device"), [("i4", "H100"), ("f64", "T4"), ("e4m3", "A100"), ("bf16", "V100")]
 )
 def test_each_remedy_in_a_refusal_works(dtype, device):
     with pytest.raises(mc.Unsupported, match="fallback=True") as refusal:

@@ -58,7 +58,7 @@ BAD = {
     "out-int-alpha": (
         {**I8, "alpha": 0.5, "out": zeros(2, 4, dtype="i4")},
         TypeError,
-        "alpha, beta or c is a float",
+        "for alpha, beta, c",
     ),
     "out-bool": ({**I8, "out": zeros(2, 4, dtype=bool)}, TypeError, "Pass an int32 array"),
     "out-list": ({"out": [[0.0] * 4] * 2}, TypeError, "`out` is a list. Pass an array"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import matrixcore as mc
-from matrixcore import _arrays, _dispatch
+from matrixcore import _arrays, _dispatch, _multiplying
 from matrixcore._arrays import to_device
 from matrixcore._places import Place
 from matrixcore.backend import DType
@@ -20,7 +20,7 @@ def library(mock, monkeypatch):
         _arrays, "_library_of", lambda kind: double if kind is MockArray else usual(kind)
     )
     monkeypatch.setattr(_dispatch, "_peeks", dict(_dispatch._peeks))
-    monkeypatch.setattr(_dispatch, "_dispatch", _dispatch.Dispatcher().run)
+    monkeypatch.setattr(_multiplying, "dispatch", _dispatch.Dispatcher().run)
     return double
 
 

@@ -49,7 +49,7 @@ def test_it_passes_the_conformance_suite(installed):
     [
         ("range(problem.k)", "range(problem.k // 4 * 4)", "f16-f32-ragged"),
         ("range(problem.k)", "range(problem.k)[:: 1 if problem.m > 1 else -1]", "reproducible"),
-        ("c, alpha, beta)", "c, alpha, 1)", "i8-i32-c-bias"),
+        ("sums, inputs)", "sums, inputs._replace(beta=1))", "i8-i32-c-bias"),
     ],
     ids=["drops the tail of K", "order depends on M", "ignores beta"],
 )

@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from matrixcore._auditing.auditor import Auditor
 from matrixcore._codegen import tiny
@@ -14,6 +15,7 @@ from matrixcore._probing.prober import Prober
 from matrixcore.backend import (
     Backend,
     Device,
+    Feature,
     Instruction,
     Kernel,
     KernelCode,
@@ -32,6 +34,7 @@ from matrixcore_backends.cuda.warp_level import PORTABLE
 
 class CudaBackend(Backend):
     name = "cuda"
+    features = frozenset(get_args(Feature))
 
     def devices(self) -> Sequence[Device]:
         return discovery.devices()

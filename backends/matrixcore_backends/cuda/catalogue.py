@@ -13,5 +13,4 @@ def kernels(arch: Architecture) -> Iterator[tuple[Kernel, Instruction | None]]:
     """Each kernel, with the matrix instruction that it must hold."""
     yield from PORTABLE.kernels(arch)
     yield from tiny.kernels(PORTABLE, arch)
-    for recipe in hopper.variants(arch):
-        yield hopper.kernel(arch, recipe), recipe.instruction
+    yield from {hopper.kernel(arch, x): x.instruction for x in hopper.variants(arch)}.items()

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from matrixcore._codegen.structs import Bindings, Packer
+from matrixcore._codegen.structs import Bindings, BoundLaunches, Packer
 from matrixcore.backend import Step
 from matrixcore_backends.cuda.driver import check, driver
 
-_MOST_BINDINGS = 128
 _CLUSTER_DIMENSION, _PROGRAMMATIC_SERIALIZATION = 4, 6  # CUlaunchAttributeID
 _ATTRIBUTE = struct.Struct("I4x3I52x")
 _CONFIG = struct.Struct("7IPPI4x")
@@ -49,19 +48,15 @@ class CudaProgram:
         self._activated = activated
         self._switches_context = False
         self._launch = driver().cuLaunchKernelEx
-        self._bound: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
+        self._bound = BoundLaunches(self._bind)
 
-    def _bind(self, call: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-        if len(self._bound) >= _MOST_BINDINGS:
-            self._bound.clear()
-        bindings, stream = Bindings(*call[:-1]), call[-1]
+    def _bind(self, bindings: Bindings, stream: int) -> list[tuple[Any, ...]]:
         with self._activated() as switched:
             self._switches_context |= switched
-            bound = self._bound[call] = [each.bind(bindings, stream) for each in self._launches]
-        return bound
+            return [each.bind(bindings, stream) for each in self._launches]
 
     def __call__(self, *call: Any) -> None:
-        for arguments in self._bound.get(call) or self._bind(call):
+        for arguments in self._bound[call]:
             # Asking for the context before every launch would cost a tenth of the launch. Should
             # it change after the first call, the driver refuses, and the launch is tried again.
             if self._switches_context or self._launch(*arguments):

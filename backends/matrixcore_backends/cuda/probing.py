@@ -10,7 +10,7 @@ from matrixcore._codegen.reduction import SUM_TYPES
 from matrixcore._codegen.sources import assemble, constants
 from matrixcore._codegen.structs import F32, I32, Address, Pointer
 from matrixcore._probing.prober import Loop, Prober
-from matrixcore.backend import Allocation, DType, Instruction, Kernel, Step
+from matrixcore.backend import Addresses, Allocation, DType, Instruction, Kernel, Step
 from matrixcore_backends.cuda.warp_level import (
     FOLDER,
     label_of,
@@ -127,7 +127,7 @@ class CudaProber(Prober):
         arguments = ProbeArguments(a, b, c, out, passes=2, rounds=rounds, factor=2.0**-20)
         step = Step("probe", kernel, blocks, threads, _SHARED_BYTES, arguments=arguments)
         at_a, at_b, at_c, at_out = (each.address for each in buffers)
-        self._runtime.program([step])(at_a, at_b, at_c, at_out, 0, 1.0, 1.0, 0)
+        self._runtime.program([step])(Addresses(at_a, at_b, at_c, at_out), 0, 1.0, 1.0, 0)
 
     def cycles(self, instruction: Instruction, loop: Loop) -> float:
         kernel, values = loop_kernel(instruction, loop), loop_constants(instruction, loop)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 from matrixcore._codegen.arguments import two_axes
 from matrixcore._codegen.structs import Address, Bindings, Native
+from matrixcore._windows import Convolution
 from matrixcore.backend import Operand
 from matrixcore_backends.cuda.driver import check, driver
 
@@ -15,7 +16,24 @@ _RAW_TYPES = {1: 0, 2: 1, 4: 2}  # CUtensorMapDataType, by element size
 _TF32_TYPE = 11  # rounds f32 to tf32 while it loads
 _SWIZZLES = {32: 1, 64: 2, 128: 3}
 _PROMOTE_TO_256_BYTES = 3
-_UNIT_STEPS = (ctypes.c_uint32 * 4)(1, 1, 1, 1)
+_LARGEST_STEP, _LARGEST_CORNER, _LARGEST_OFFSET = 8, 127, 255  # of a map of images
+
+
+def _corners(convolution: Convolution) -> tuple[list[int], list[int]]:
+    """How far the first and last windows' corners lie beyond the image: across, and down."""
+    lower = [-each for each in convolution.before]
+    upper = [each - reach for each, reach in zip(convolution.after, convolution.reach, strict=True)]
+    return lower[::-1], upper[::-1]
+
+
+def walks(convolution: Convolution) -> bool:
+    """Whether the copy engine can walk the windows."""
+    lower, upper = _corners(convolution)
+    return (
+        max(convolution.stride) <= _LARGEST_STEP
+        and max(map(abs, lower + upper)) <= _LARGEST_CORNER
+        and max(convolution.reach) <= _LARGEST_OFFSET
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +47,8 @@ class TensorMapSpec:
     box_bytes: int
     box_rows: int
     rounds_tf32: bool
+    # With this, the sizes are an image's channels, columns and rows, and a box has so many pixels.
+    convolution: Convolution | None = None
 
     @classmethod
     def of(
@@ -47,14 +67,32 @@ class TensorMapSpec:
         address = Address(rows.buffer, rows.offset)
         return cls(address, size, sizes, (row, inner, outer), box_bytes, box_rows, rounds_tf32)
 
+    @classmethod
+    def of_images(
+        cls, images: Operand, convolution: Convolution, box_bytes: int, pixels: int, rounds: bool
+    ) -> "TensorMapSpec":
+        (count, channels, height, width), (image, _, row, column) = convolution.images
+        size, sizes = images.dtype.itemsize, (channels, width, height, count)
+        column, row, image = (
+            stride * size if n > 1 else 16
+            for n, stride in zip(sizes[1:], (column, row, image), strict=True)
+        )
+        address, strides = Address(images.buffer, images.offset), (column, row, image)
+        return cls(address, size, sizes, strides, box_bytes, pixels, rounds, convolution)
+
     @cached_property
     def _settings(self) -> tuple[Any, ...]:
-        box = (self.box_bytes // self.element_bytes, self.box_rows, 1, 1)
+        columns, steps = self.box_bytes // self.element_bytes, (1, 1)
+        box: list[Any] = [(ctypes.c_uint32 * 4)(columns, self.box_rows, 1, 1)]
+        if self.convolution:
+            corners = ((ctypes.c_int * 2)(*corner) for corner in _corners(self.convolution))
+            box, steps = [*corners, columns, self.box_rows], self.convolution.stride[::-1]
         return (
             (ctypes.c_uint64 * 4)(*self.sizes),
             (ctypes.c_uint64 * 3)(*self.strides),
-            (ctypes.c_uint32 * 4)(*box),
-            *(_UNIT_STEPS, 0, _SWIZZLES[self.box_bytes], _PROMOTE_TO_256_BYTES, 0),
+            *box,
+            (ctypes.c_uint32 * 4)(1, *steps, 1),
+            *(0, _SWIZZLES[self.box_bytes], _PROMOTE_TO_256_BYTES, 0),
         )
 
     @cached_property
@@ -75,9 +113,9 @@ def _encode(spec: TensorMapSpec, address: int) -> bytes:
     room = ctypes.create_string_buffer(_BYTES + _ALIGNMENT)
     skip = -ctypes.addressof(room) % _ALIGNMENT
     data_type = _TF32_TYPE if spec.rounds_tf32 else _RAW_TYPES[spec.element_bytes]
-    code = driver().cuTensorMapEncodeTiled(
-        ctypes.byref(room, skip), data_type, 4, ctypes.c_void_p(address), *spec._settings
-    )
+    cuda = driver()
+    encode = cuda.cuTensorMapEncodeIm2col if spec.convolution else cuda.cuTensorMapEncodeTiled
+    code = encode(ctypes.byref(room, skip), data_type, 4, ctypes.c_void_p(address), *spec._settings)
     check(code, "encoding a tensor map")
     encoded = bytearray(room.raw[skip : skip + _BYTES])
     if spec._needs_mending:

@@ -5,13 +5,13 @@ from itertools import count
 from pathlib import Path
 
 from matrixcore._codegen.portable import Portable
-from matrixcore._codegen.units import MULTIPLY, Unit, words_of
+from matrixcore._codegen.units import MULTIPLY, Unit, in_bytes, unit_shape, words_of
 from matrixcore._routes import types_of
 from matrixcore._table import Architecture, Instruction
 from matrixcore.backend import DType, Recipe, Refusal, Tile
 
 FOLDER = Path(__file__).with_name("kernels")
-_PTX_TYPES = {DType.I8: "s8", DType.U8: "u8", DType.I32: "s32"}
+_PTX_TYPES = {DType.I8: "s8", DType.U8: "u8", DType.I4: "s4", DType.I32: "s32"}
 _CONSTRAINTS = {DType.F32: "f", DType.F64: "d"}
 
 
@@ -49,6 +49,22 @@ def _multiply(row: Instruction, spelling: str, words: tuple[int, int, int]) -> s
     )
 
 
+def _sparse_unit(row: Instruction) -> Unit | Refusal:
+    """A lane's fifth word of A holds the positions."""
+    if row.shape[2] * row.a.bits != 512:
+        return Refusal("the 2:4 kernel uses the longest sparse instruction")
+    d, a, b = register_lists(4, 4, 4)
+    multiply = (
+        f"{MULTIPLY} {{\n"
+        f'    asm volatile("{row.spelling} {d}, {a}, {b}, {d}, %12, 0;"\n'
+        f"        : {operands('+' + sum_constraint(row), 'd', 4)}\n"
+        f'        : {operands("r", "a", 4)}, {operands("r", "b", 4)}, "r"(a[4]));\n'
+        "  }\n"
+    )
+    layouts, fragments = (None, None, row.fragment("d")), "ldmatrix_fragments.cuh"
+    return Unit(label_of(row), row.shape, types_of(row), (5, 4, 4), layouts, multiply, fragments)
+
+
 def _mma_unit(arch: Architecture, row: Instruction) -> Unit | Refusal:
     a, b, d = map(row.fragment, "abd")
     if a is None or b is None or d is None:
@@ -57,10 +73,10 @@ def _mma_unit(arch: Architecture, row: Instruction) -> Unit | Refusal:
     uses_ldmatrix = "ldmatrix" in arch.features and row.a is not DType.F64
     return Unit(
         label_of(row),
-        row.shape,
+        unit_shape(row),
         types_of(row),
         words,
-        (a, b, d),
+        (in_bytes(a, 1), in_bytes(b, 0), d),
         _multiply(row, row.spelling, words),
         "ldmatrix_fragments.cuh" if uses_ldmatrix else "mapped_fragments.cuh",
         any_major=row.a.bits in (16, 64),
@@ -80,7 +96,7 @@ def _wmma_unit(row: Instruction, k_major: tuple[bool, bool]) -> Unit:
             f"  static DEVICE void load_{name}(Input (&x)[{size}], u32 address, int stride) {{\n"
             f'    asm volatile("{ptx} {register_lists(size)[0]}, [%{size}], %{size + 1};"\n'
             f"        : {operands('=' + _input_constraint(row), 'x', size)}\n"
-            '        : "r"(address), "r"(stride) : "memory");\n  }\n'
+            f'        : "r"(address), "r"(stride * {max(1, 8 // dtype.bits)}) : "memory");\n  }}\n'
         )
 
     ptx = f"wmma.store.d.sync.aligned.row.{shape}.shared.{_PTX_TYPES.get(row.acc, row.acc)}"
@@ -94,10 +110,10 @@ def _wmma_unit(row: Instruction, k_major: tuple[bool, bool]) -> Unit:
     members = load("a", orders[0], row.a, a) + load("b", orders[1], row.b, b) + store
     return Unit(
         label_of(row),
-        row.shape,
+        unit_shape(row),
         types_of(row),
         (a, b, d),
-        None,
+        (None, None, None),
         members + _multiply(row, spelling, (a, b, d)),
         "wmma_fragments.cuh",
         any_major=row.a.bits in (16, 64),
@@ -112,7 +128,7 @@ class _CudaPortable(Portable):
         self, arch: Architecture, instruction: Instruction, k_major: tuple[bool, bool]
     ) -> Unit | Refusal:
         if instruction.family == "mma":
-            return _mma_unit(arch, instruction)
+            return _sparse_unit(instruction) if instruction.sparse else _mma_unit(arch, instruction)
         if instruction.family == "wmma":
             return _wmma_unit(instruction, k_major)
         return Refusal(f"none uses {instruction.family}")

@@ -3,12 +3,15 @@
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import get_args
 
 from matrixcore._hardware import described, product_of
+from matrixcore._protocol import undeclared_features
 from matrixcore._registry import backend_of, registry
 from matrixcore.backend import (
     Backend,
     Device,
+    Feature,
     Instruction,
     Kernel,
     Problem,
@@ -30,6 +33,7 @@ def _twin(device: Device) -> Device:
 
 class EmulatedBackend(Backend):
     name = "emulated"
+    features = frozenset(get_args(Feature))
     uses_host_memory = True
 
     def devices(self) -> Sequence[Device]:
@@ -47,7 +51,8 @@ class EmulatedBackend(Backend):
         twin = _twin(device)
         if twin.backend not in registry().backends:
             return Refusal(f"the {twin.backend} backend is not installed")
-        return backend_of(twin).plans(twin, problem, route)
+        backend = backend_of(twin)
+        return undeclared_features(backend, problem) or backend.plans(twin, problem, route)
 
     def schedule(self, device: Device, problem: Problem, recipe: Recipe) -> Schedule:
         twin = _twin(device)

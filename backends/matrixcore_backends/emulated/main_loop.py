@@ -1,12 +1,14 @@
 """The sums of a tiled kernel: whole stages of K, promotion, and the parts of a split K."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from matrixcore._codegen.feeding import vector_types
-from matrixcore._emulation import chain
+from matrixcore._emulation import chain, fma
 from matrixcore._problem import ceil_div
 from matrixcore._table.numerics import Model, Numerics
 from matrixcore.backend import Recipe, Types, convert
@@ -33,15 +35,34 @@ def chained(
     )
 
 
-def main_loop_sums(recipe: Recipe, types: Types, a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-    """`a @ b` for one matrix, oriented as the recipe has it. K is not 0."""
+def main_loop_sums(
+    recipe: Recipe,
+    types: Types,
+    a: NDArray[Any],
+    b: NDArray[Any],
+    factors: Callable[[int], NDArray[Any]] | None = None,
+) -> NDArray[Any]:
+    """`a @ b` for one matrix, oriented as the recipe has it. K is not 0.
+
+    `factors` gives the block scales of the stage that starts at a place in K.
+    """
     unit = recipe.instruction.numerics if recipe.instruction else ordinary_cores(types)
     stage = _whole_stage(unit, recipe.tile.k if recipe.tile else unit.k)
     span = ceil_div(ceil_div(len(b), stage.k), recipe.split_k) * stage.k
-    parts = (
-        chained(stage, a[:, start : start + span], b[start : start + span], recipe.promote_every)
-        for start in range(0, len(b), span)
-    )
+
+    def sums_of(start: int, length: int, promote_every: int | None = None) -> NDArray[Any]:
+        along = slice(start, start + length)
+        return chained(stage, a[:, along], b[along], promote_every)
+
+    def part_at(start: int) -> NDArray[Any]:
+        if factors is None:
+            return sums_of(start, span, recipe.promote_every)
+        scaled = np.zeros((len(a), b.shape[1]), np.float32)
+        for k in range(start, min(start + span, len(b)), stage.k):
+            scaled = fma(factors(k), sums_of(k, stage.k).astype(np.float32), scaled)
+        return scaled
+
+    parts = map(part_at, range(0, len(b), span))
     total = next(parts)
     if recipe.split_k > 1:
         total += 0  # the parts are added to +0

@@ -1,5 +1,6 @@
 """A whole call on an emulated device: each matrix's sums, then the kernels' epilogue."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,15 @@ from numpy.typing import NDArray
 
 from matrixcore._emulation import fma
 from matrixcore._emulation.inexact import warn_once
+from matrixcore._reference import factors_at
 from matrixcore.backend import (
     Device,
+    HostInputs,
     HostRuntime,
     Problem,
     Recipe,
     apply_epilogue,
-    reference_sums,
+    reference_product,
 )
 from matrixcore_backends.emulated.main_loop import main_loop_sums
 from matrixcore_backends.emulated.split_f32 import split_sums
@@ -23,48 +26,41 @@ class EmulatedRuntime(HostRuntime):
     def __init__(self, device: Device) -> None:
         self._device = device
 
-    def compute(
-        self,
-        problem: Problem,
-        recipe: Recipe,
-        a: NDArray[Any],
-        b: NDArray[Any],
-        c: NDArray[Any] | None,
-        alpha: float,
-        beta: float,
-    ) -> NDArray[Any]:
+    def compute(self, problem: Problem, recipe: Recipe, inputs: HostInputs) -> NDArray[Any]:
         row = recipe.instruction
         if row and not row.numerics.exact:
             warn_once(self._device, row)
-            types = problem.types._replace(acc=row.acc)
-            sums = reference_sums(a, b, types, reproducible=problem.reproducible)
-            return apply_epilogue(problem, sums, c, alpha, beta)
+            as_summed = replace(problem, types=problem.types._replace(acc=row.acc))
+            return apply_epilogue(problem, reference_product(as_summed, inputs), inputs)
 
-        result = np.zeros((*problem.batch, problem.m, problem.n), problem.epilogue.numpy)
+        sums = np.zeros((*problem.batch, problem.m, problem.n), problem.epilogue.numpy)
         with np.errstate(all="ignore"):  # infinities and NaNs are ordinary data here
-            for index in np.ndindex(problem.batch):
-                if problem.k:
-                    result[index] = _sums(problem, recipe, a[index], b[index])
-                _finish(result[index], None if c is None else c[index], alpha, beta)
-        return result
+            for index in np.ndindex(problem.batch) if problem.k else ():
+                matrices = (x[index] if isinstance(x, np.ndarray) else x for x in inputs)
+                sums[index] = _sums(problem, recipe, HostInputs._make(matrices))
+        return apply_epilogue(problem, sums, inputs, fma=fma)
 
 
-def _sums(problem: Problem, recipe: Recipe, a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+def _sums(problem: Problem, recipe: Recipe, inputs: HostInputs) -> NDArray[Any]:
+    a, b = inputs.a, inputs.b
+    if problem.convolution:
+        taps, k = problem.convolution.taps, recipe.padded_k(problem)
+        a, b = _with_padded_channels(a, taps, k), _with_padded_channels(b.T, taps, k).T
     if recipe.swapped:
         a, b = b.T, a.T
+
+    def factors(k: int) -> NDArray[Any]:
+        found = factors_at(problem, inputs, k)
+        return found.T if recipe.swapped else found
+
     if recipe.pieces > 1:
         sums = split_sums(recipe, a, b)
     else:
-        sums = main_loop_sums(recipe, problem.types, a, b)
+        sums = main_loop_sums(recipe, problem.types, a, b, factors if recipe.block_scaled else None)
     return sums.T if recipe.swapped else sums
 
 
-def _finish(sums: NDArray[Any], c: NDArray[Any] | None, alpha: float, beta: float) -> None:
-    """Replace the sums with `fma(alpha, sum, round(beta * c))`."""
-    number = sums.dtype.type
-    if c is None:
-        sums *= number(alpha)
-    elif sums.dtype.kind == "i":
-        sums[...] = sums * number(alpha) + c * number(beta)
-    else:
-        sums[...] = fma(number(alpha), sums, c * number(beta))
+def _with_padded_channels(lines: NDArray[Any], taps: int, k: int) -> NDArray[Any]:
+    padded = np.zeros((len(lines), taps, k // taps), lines.dtype)
+    padded[:, :, : lines.shape[1] // taps] = lines.reshape(len(lines), taps, -1)
+    return padded.reshape(len(lines), k)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from matrixcore import DeviceUnavailable
 from matrixcore._codegen.feeding import beyond_limits, countable
@@ -11,6 +12,7 @@ from matrixcore._hardware import architecture_of
 from matrixcore.backend import (
     Backend,
     Device,
+    Feature,
     Instruction,
     Kernel,
     KernelCode,
@@ -30,6 +32,7 @@ from matrixcore_backends.hip.runtime import HipRuntime
 
 class HipBackend(Backend):
     name = "hip"
+    features = frozenset(get_args(Feature))
 
     def devices(self) -> Sequence[Device]:
         return discovery.census().devices

@@ -4,11 +4,10 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from matrixcore._codegen.structs import Bindings, Packer
+from matrixcore._codegen.structs import Bindings, BoundLaunches, Packer
 from matrixcore.backend import Step
 from matrixcore_backends.hip.driver import Driver
 
-_MOST_BINDINGS = 128
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_*
 
 
@@ -36,22 +35,16 @@ class _Launch:
 class HipProgram:
     def __init__(self, driver: Driver, steps: Sequence[tuple[Step, int]]) -> None:
         self._driver = driver
-        self._launches = [_Launch(step, function) for step, function in steps]
+        launches = [_Launch(step, function) for step, function in steps]
         self._launch = driver.library.hipModuleLaunchKernel
-        self._bound: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
+        self._bound = BoundLaunches(lambda *call: [each.bind(*call) for each in launches])
 
     def __call__(self, *call: Any) -> None:
         driver = self._driver
         if driver.current_gpu() != driver.gpu:
             with driver.activated():
                 return self(*call)
-        bound = self._bound.get(call)
-        if bound is None:
-            if len(self._bound) >= _MOST_BINDINGS:
-                self._bound.clear()
-            bindings, stream = Bindings(*call[:-1]), call[-1]
-            bound = self._bound[call] = [each.bind(bindings, stream) for each in self._launches]
-        for arguments in bound:
+        for arguments in self._bound[call]:
             if code := self._launch(*arguments):
                 driver.check(code, "launching a kernel")
         return None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matrixcore._codegen.feeding import STAGE_BYTES
 from matrixcore._codegen.portable import Portable, TileShape
-from matrixcore._codegen.units import MULTIPLY, Unit, words_of
+from matrixcore._codegen.units import MULTIPLY, Unit, in_bytes, unit_shape, words_of
 from matrixcore._routes import types_of
 from matrixcore._table import Architecture, Instruction, Layout
 from matrixcore.backend import DType, Recipe, Refusal, Tile, Types
@@ -76,14 +76,16 @@ class _HipPortable(Portable):
     ) -> Unit | Refusal:
         """As many instructions in a row as one 16-byte read of each operand feeds."""
         row = instruction
+        if row.sparse:
+            return Refusal("the 2:4 kernels are written for NVIDIA's instructions alone")
         a, b, d = map(row.fragment, "abd")
         if a is None or b is None or d is None:
             return Refusal(f"the lane layout of {row} is not in the capability table")
-        m, n, k = row.shape
+        a, b, (m, n, k) = in_bytes(a, 1), in_bytes(b, 0), unit_shape(row)
         repeats = max(1, _READ_BITS // (a.slot_count * a.slot_bits))
         a, b = _repeated(a, (0, k), repeats), _repeated(b, (k, 0), repeats)
         return Unit(
-            f"{row.family}_m{m}n{n}k{k}_{row.a}_{row.b}_{row.acc}",
+            f"{row.family}_m{m}n{n}k{row.shape[2]}_{row.a}_{row.b}_{row.acc}",
             (m, n, k * repeats),
             types_of(row),
             (words_of(a), words_of(b), words_of(d)),

@@ -18,7 +18,16 @@ from matrixcore import CompileError, DeviceError, OutOfMemory
 from matrixcore._codegen.structs import Bindings, Packer
 from matrixcore._errors import InvalidValue
 from matrixcore._places import opencl_address, opencl_devices, split_opencl_address
-from matrixcore.backend import Allocation, Kernel, Problem, Program, Recipe, Runtime, Schedule
+from matrixcore.backend import (
+    Addresses,
+    Allocation,
+    Kernel,
+    Problem,
+    Program,
+    Recipe,
+    Runtime,
+    Schedule,
+)
 from matrixcore_backends.opencl.arguments import Launch
 
 _NO_MEMORY = (
@@ -120,10 +129,9 @@ class _Launches:
         self._names = sorted({name for _, names, _ in self._steps for name in names})
 
     def __call__(
-        self, a: int, b: int, c: int, out: int, workspace: int,
-        alpha: float, beta: float, stream: int, /,
-    ) -> None:  # fmt: skip
-        bindings = Bindings(a, b, c, out, workspace, alpha, beta)
+        self, addresses: Addresses, workspace: int, alpha: float, beta: float, stream: int, /
+    ) -> None:
+        bindings = Bindings(*addresses, workspace, alpha, beta)
         queue = self._runtime.queue(stream)
         context, device = queue.context, queue.device
         buffers = {name: _buffer_at(getattr(bindings, name)) for name in self._names}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from matrixcore.backend import (
     Backend,
     Device,
+    HostInputs,
     HostRuntime,
     Problem,
     Recipe,
@@ -48,24 +49,15 @@ sources = ["this example"]
 
 
 class AbacusRuntime(HostRuntime):
-    def compute(
-        self,
-        problem: Problem,
-        recipe: Recipe,
-        a: NDArray[Any],
-        b: NDArray[Any],
-        c: NDArray[Any] | None,
-        alpha: float,
-        beta: float,
-    ) -> NDArray[Any]:
+    def compute(self, problem: Problem, recipe: Recipe, inputs: HostInputs) -> NDArray[Any]:
         assert recipe.instruction
         acc = recipe.instruction.acc.numpy
-        a, b = a.astype(acc), b.astype(acc)
+        a, b = inputs.a.astype(acc), inputs.b.astype(acc)
         sums = np.zeros((*problem.batch, problem.m, problem.n), acc)
         with np.errstate(all="ignore"):
             for k in range(problem.k):  # one order for all sizes, so always reproducible
                 sums += a[..., :, k, None] * b[..., None, k, :]
-        return apply_epilogue(problem, sums, c, alpha, beta)
+        return apply_epilogue(problem, sums, inputs)
 
 
 class AbacusBackend(Backend):
@@ -73,6 +65,7 @@ class AbacusBackend(Backend):
     protocol = 1
     capabilities = ROWS
     uses_host_memory = True
+    features = frozenset({"scales", "activations"})  # apply_epilogue sees to these
 
     def devices(self) -> Sequence[Device]:
         return [Device("Abacus One", "present", "example", "abacus1", self.name)]

@@ -64,14 +64,26 @@ DEVICE void store_bits(char* at, int bits, u64 value) {
   else store(at, u8(value));
 }
 
+DEVICE u64 load_element(const Side& side, const Group& group, int index) {
+  if (!side.is_packed) return load_bits(group.source + index * side.column, side.number.bits);
+  const i64 position = group.source_bit + index * side.column;
+  const char* const at = group.source + (position >> 3);
+  const int skipped = int(position & 7), bits = side.number.bits;
+  const u32 next = skipped + bits > 8 ? load<u8>(at + 1) : 0;
+  return (load<u8>(at) | next << 8) >> skipped & ((1u << bits) - 1);
+}
+
 DEVICE void convert_one_by_one(const CopyJob& job, const Group& group) {
   const Number &from = job.source.number, &to = job.target.number;
+  u32 packed = 0;
   NO_UNROLL for (int i = 0; i < smaller(kGroup, job.padded_columns - group.column); ++i) {
-    u64 bits = i < group.count ? load_bits(group.source + i * job.source.column, from.bits) : 0;
+    u64 bits = i < group.count ? load_element(job.source, group, i) : 0;
     NO_UNROLL for (int pass = 0; pass < (job.via.type == to.type ? 1 : 2); ++pass)
       bits = convert_wide(bits, pass ? job.via : from, pass ? to : job.via);
-    store_bits(group.target + i * job.target.column, to.bits, bits);
+    if (job.target.is_packed) packed |= u32(bits) << i * to.bits;
+    else store_bits(group.target + i * job.target.column, to.bits, bits << job.target.shift);
   }
+  if (job.target.is_packed) store_bits(group.target, kGroup * to.bits, packed);
 }
 
 KERNEL(kThreads, 1) {
@@ -80,7 +92,8 @@ KERNEL(kThreads, 1) {
   const Group group = find_group<kGroup>(job, index);
   await_earlier_kernels();
   if (index >= job.count || group.column >= job.padded_columns) return;
-  if (fits_f32(job.source.number) && fits_f32(job.via) && fits_f32(job.target.number))
+  if (fits_f32(job.source.number) && fits_f32(job.via) && fits_f32(job.target.number) &&
+      !job.source.is_packed && !job.target.shift)
     convert_group(job, group);
   else
     convert_one_by_one(job, group);

@@ -5,6 +5,7 @@
 struct Group {
   const char* source;
   char* target;
+  int source_bit;  // within its byte, if the source is packed
   int column;
   int count;  // of the elements that exist; the rest of a padded target gets zeros
 };
@@ -20,15 +21,17 @@ template <int kElements> DEVICE Group find_group(const CopyJob& job, u32 index) 
   const u32 near = take_remainder(index, job.abreast), row = take_remainder(index, job.rows);
   const u32 group = take_remainder(index, job.strips) * job.abreast.value + near;
   const u32 column = group * kElements;
-  Group found = {job.source.data + row * job.source.row + column * job.source.column,
-                 job.target.data + row * job.target.row + column * job.target.column,
-                 int(column), smaller(kElements, job.columns - int(column))};
+  i64 from = row * job.source.row + column * job.source.column;
+  i64 to = row * job.target.row + column * job.target.column;
   NO_UNROLL for (int axis = 0; axis < job.rank; ++axis) {
     const u32 position = take_remainder(index, job.batch[axis]);
-    found.source += position * job.source.batch[axis];
-    found.target += position * job.target.batch[axis];
+    from += position * job.source.batch[axis];
+    to += position * job.target.batch[axis];
   }
-  return found;
+  // A group of eight packed elements starts a byte of the target.
+  return {job.source.data + (from >> 3 * job.source.is_packed),
+          job.target.data + (to >> 3 * job.target.is_packed), int(from & 7) * job.source.is_packed,
+          int(column), smaller(kElements, job.columns - int(column))};
 }
 
 // The group's elements one by one, all in flight at once.

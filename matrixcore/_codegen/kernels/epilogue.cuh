@@ -1,5 +1,7 @@
-// From sums to results, for any strides, alignment and type: fma(alpha, sum, round(beta * c)).
+// From sums to results, for any strides, alignment and type:
+// activation(fma(alpha, round(sum * round(scale_a * scale_b)), round(beta * c))).
 // Types are chosen at run time, once for each run of elements.
+#include "activation.cuh"
 #include "strided.cuh"
 
 // One matrix of the batch.
@@ -8,12 +10,13 @@ struct Destination {
   const char* c;
   const int* row_exponents;
   const int* column_exponents;
+  int outer, inner;
 };
 
 DEVICE Destination destination(const Epilogue& e, int outer, int inner, int split = 0) {
   return {matrix_at(e.out, split * e.outer_count + outer, inner), matrix_at(e.c, outer, inner),
           reinterpret_cast<const int*>(matrix_at(e.row_exponents, outer, inner)),
-          reinterpret_cast<const int*>(matrix_at(e.column_exponents, outer, inner))};
+          reinterpret_cast<const int*>(matrix_at(e.column_exponents, outer, inner)), outer, inner};
 }
 
 // Neighbouring elements, down a column or along a row. Bit i of `live` is set if the i-th exists.
@@ -89,10 +92,37 @@ DEVICE void write_run(const Value (&values)[kCount], char* at, i64 step, u32 liv
     if (live >> i & 1) store(at, stored.at[i]);
 }
 
+DEVICE bool has_scales(const Epilogue& e) { return e.row_scales.data || e.column_scales.data; }
+
+// The scale of a row or a column, or one where there is none.
+template <class Value> DEVICE Value scale_at(const Strided& scales, const Destination& to, int line) {
+  if (!scales.data) return 1;
+  return load<Value>(matrix_at(scales, to.outer, to.inner) + line * scales.row);
+}
+
+template <class Value, int kCount>
+DEVICE void scale_run(const Epilogue& e, const Destination& to, Value (&values)[kCount], Run run) {
+  const Value row = scale_at<Value>(e.row_scales, to, run.row);
+  const Value column = scale_at<Value>(e.column_scales, to, run.column);
+  // Pointers and strides are chosen one by one, since choosing a struct would copy it to memory.
+  const char* at = run.is_down ? e.row_scales.data : e.column_scales.data;
+  const i64 step = run.is_down ? e.row_scales.row : e.column_scales.row;
+  const u32 live = at ? run.live : 0;
+  at = run.is_down ? matrix_at(e.row_scales, to.outer, to.inner) + run.row * step
+                   : matrix_at(e.column_scales, to.outer, to.inner) + run.column * step;
+  UNROLL for (int i = 0; i < kCount; ++i, at += step) {
+    const Value along = live >> i & 1 ? load<Value>(at) : Value(1);
+    values[i] = multiply(values[i], multiply(run.is_down ? column : row, along));
+  }
+}
+
 template <class Value, int kCount>
 DEVICE void finish_in(const Epilogue& e, const Destination& to, Value (&values)[kCount], Run run) {
   constexpr Type kOwn = kSame<Value, double> ? kF64 : kSame<Value, int> ? kI32 : kF32;
   const Value alpha = coefficient<Value>(e.alpha), beta = coefficient<Value>(e.beta);
+  if constexpr (kOwn != kI32) {
+    if (has_scales(e)) scale_run(e, to, values, run);
+  }
   if (e.c.data) {
     Value c[kCount];
     const char* at = to.c + run.start(e.c);
@@ -104,6 +134,7 @@ DEVICE void finish_in(const Epilogue& e, const Destination& to, Value (&values)[
   } else {
     UNROLL for (int i = 0; i < kCount; ++i) values[i] = multiply(alpha, values[i]);
   }
+  activate<Value>(values, e.gate);
   char* at = to.out + run.start(e.out);
   if (kOwn != kF32 || e.out.type == kF32) write_run<kOwn>(values, at, run.step(e.out), run.live);
   else if (e.out.type == kF16) write_run<kF16>(values, at, run.step(e.out), run.live);

@@ -80,3 +80,8 @@ template <class Divisor> DEVICE u32 take_remainder(u32& index, const Divisor& di
   index = quotient;
   return remainder;
 }
+
+template <class Divisor> DEVICE u32 quotient(u32 index, const Divisor& divisor) {
+  take_remainder(index, divisor);
+  return index;
+}

@@ -28,23 +28,34 @@ template <bool kIsA> struct OperandTile {
 
 // The 16-byte chunks that one thread copies of each stage: a column of them, some rows apart or
 // adjacent. The contiguous axis is a whole number of chunks long, so each lies inside or outside.
-template <class Tile, bool kAdjacent = false> struct ChunkWalk {
+template <class Tile, bool kAdjacent = false> struct ChunkPlaces {
   static constexpr int kRowChunks = Tile::row_bytes / 16;
   static constexpr int kRowsAtOnce = kThreads / kRowChunks;
   static constexpr int kRowStep = kAdjacent ? 1 : kRowsAtOnce;
   static constexpr int chunks = Tile::rows / kRowsAtOnce;
   static_assert(kThreads % kRowChunks == 0 && Tile::rows % kRowsAtOnce == 0, "uneven copy");
 
+  u32 row, byte;
+
+  DEVICE ChunkPlaces()
+      : row(u32(thread_index()) % kThreads / kRowChunks * (kAdjacent ? chunks : 1)),
+        byte(u32(thread_index()) % kRowChunks * 16) {}
+
+  DEVICE int to(int chunk) const { return Tile::Layout::offset(row + chunk * kRowStep, byte); }
+};
+
+// Where those chunks come from, in a matrix.
+template <class Tile, bool kAdjacent = false> struct ChunkWalk : ChunkPlaces<Tile, kAdjacent> {
+  using Places = ChunkPlaces<Tile, kAdjacent>;
+  using Places::byte, Places::kRowStep, Places::row;
+
   const char* source;
   i64 row_stride;
   int rows_left, columns_left;
-  u32 row, byte;
 
   // `matrix` is lines × K, and the walk covers K from `k` up to `k_end`.
   DEVICE ChunkWalk(const char* matrix, const Strided& strides, int line, int line_end, int k,
                    int k_end) {
-    row = u32(thread_index()) % kThreads / kRowChunks * (kAdjacent ? chunks : 1);
-    byte = u32(thread_index()) % kRowChunks * 16;
     const int first_row = (Tile::k_major ? line : k) + row;
     const int first_column = (Tile::k_major ? k : line) + byte / kElementBytes;
     row_stride = Tile::k_major ? strides.row : strides.column;
@@ -55,7 +66,6 @@ template <class Tile, bool kAdjacent = false> struct ChunkWalk {
 
   DEVICE bool exists(int chunk) const { return columns_left > 0 && chunk * kRowStep < rows_left; }
   DEVICE const char* from(int chunk) const { return source + chunk * kRowStep * row_stride; }
-  DEVICE int to(int chunk) const { return Tile::Layout::offset(row + chunk * kRowStep, byte); }
 
   DEVICE void advance() {
     source += Tile::k_major ? kStageBytes : kStageK * row_stride;

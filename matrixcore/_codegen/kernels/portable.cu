@@ -1,15 +1,16 @@
-// The portable tiled product. It is written over three policies, which the generated header
-// picks: the copy (Copy), the shared layout (OperandTile::Layout), and the fragments
-// (load_fragments, stage_sums).
+// The portable tiled product. It is written over four policies, which the generated header
+// picks: the copy (Copy), the shared layout (OperandTile::Layout), the fragments
+// (load_fragments, stage_sums), and the source of A (TileA, copy_of_a).
 #include "generated.cuh"
+#include "block_factors.cuh"
 #include "epilogue.cuh"
 #include "tiling.cuh"
 
-using TileA = OperandTile<true>;
 using TileB = OperandTile<false>;
 using Word = Instruction::Word;
 using Sums = Word[TileA::fragments][TileB::fragments][Instruction::d_words];
 constexpr int kBytesPerStage = TileA::bytes + TileB::bytes;
+constexpr Type kTotalType = kBlockScaled ? kF32 : Instruction::sum_type;
 
 #define FOR_EACH_FRAGMENT(i, j)                      \
   UNROLL for (int i = 0; i < TileA::fragments; ++i) \
@@ -29,14 +30,66 @@ struct Fragments {
   }
 };
 
+// The block scales of a stage: one for each row of the tile, and then for each column. Stages
+// alternate between two places, so that the barrier of the one between keeps them apart.
+template <class Args, class Unit = Instruction> struct StageFactors {
+  static constexpr int kLines = kTileM + kTileN;
+  static_assert(!kBlockScaled || kLines <= kThreads, "each thread brings one");
+  const char* source;
+  float held;
+
+  static DEVICE float* place(int stage) {
+    return reinterpret_cast<float*>(shared_memory() + kStages * kBytesPerStage) + stage % 2 * kLines;
+  }
+
+  DEVICE StageFactors(const Args& args, const Work& work) {
+    const int line = thread_index(), row = work.row * kTileM + line;
+    source = line < kTileM ? factors_of_line(args.factors[0], work, row, args.epilogue.m)
+                           : factors_of_line(args.factors[1], work,
+                                             work.column * kTileN + line - kTileM, args.epilogue.n);
+  }
+
+  DEVICE void start(const Args& args, int stage) {
+    const i64 down = factor_offset(args.factors[0], stage);
+    const i64 across = factor_offset(args.factors[1], stage);
+    held = source ? load<float>(source + (thread_index() < kTileM ? down : across)) : 1.0f;
+  }
+
+  DEVICE void land(int stage) const {
+    if (thread_index() < kLines) place(stage)[thread_index()] = held;
+  }
+
+  // `sums` hold floats, whatever their words' type.
+  DEVICE void promote(Sums& sums, const Sums& fresh, int stage, int row, int column, int lane) {
+    const float *rows = place(stage) + row, *columns = place(stage) + kTileM + column;
+    FOR_EACH_FRAGMENT(i, j) UNROLL for (int w = 0; w < Unit::d_words; ++w) {
+      const float factor = multiply(rows[i * Unit::m + Unit::D::row(lane, w)],
+                                    columns[j * Unit::n + Unit::D::column(lane, w)]);
+      sums[i][j][w] = bit_cast<typename Unit::Word>(
+          fused_multiply_add(factor, float(fresh[i][j][w]), bit_cast<float>(sums[i][j][w])));
+    }
+  }
+};
+
+struct NoFactors {
+  DEVICE NoFactors(const Arguments&, const Work&) {}
+  DEVICE void start(const Arguments&, int) {}
+  DEVICE void land(int) const {}
+
+  DEVICE void promote(Sums& sums, const Sums& fresh, int, int, int, int) {
+    FOR_EACH_FRAGMENT(i, j) UNROLL for (int w = 0; w < Instruction::d_words; ++w)
+      sums[i][j][w] = add(float(sums[i][j][w]), float(fresh[i][j][w]));
+  }
+};
+
 // `row` and `column` are the warp's place in the tile.
 DEVICE void multiply_tile(Sums& sums, const Arguments& args, const Work& work, int row, int column,
                           int lane) {
   const int k = work.first_stage * kStageK, k_end = smaller(args.k, k + work.stages * kStageK);
-  Copy<TileA> a({matrix_at(args.a, work.outer, work.inner), args.a, work.row * kTileM,
-                 args.epilogue.m, k, k_end});
+  auto a = copy_of_a(args, work, k, k_end);
   Copy<TileB> b({matrix_at(args.b, work.outer, work.inner), args.b, work.column * kTileN,
                  args.epilogue.n, k, k_end});
+  Either<kBlockScaled, StageFactors<Arguments>, NoFactors> factors(args, work);
   char* const ring = shared_memory();
 
   // Copies run kStages - 1 stages ahead. Past the end of K they bring zeros.
@@ -61,10 +114,12 @@ DEVICE void multiply_tile(Sums& sums, const Arguments& args, const Work& work, i
       if (term == 0) {
         a.start(ring + writing), b.start(ring + writing + TileA::bytes);
         commit_copies();
+        factors.start(args, work.first_stage + stage);
       }
       // This stage's last fragments are in registers, so its memory is free to be refilled.
       if (term == kTerms - 1) {
         a.land(ring + writing), b.land(ring + writing + TileA::bytes);
+        factors.land(stage);
         await_copies<kStages - 2>();
         block_barrier();
         writing = reading;
@@ -76,10 +131,7 @@ DEVICE void multiply_tile(Sums& sums, const Arguments& args, const Work& work, i
       // Interleaving the assembler's stand-ins for several instructions would spill registers.
       if constexpr (kIsLowered) warp_barrier();
     }
-    if constexpr (kPromotes) {
-      FOR_EACH_FRAGMENT(i, j) UNROLL for (int w = 0; w < Instruction::d_words; ++w)
-        sums[i][j][w] = add(float(sums[i][j][w]), float(fresh[i][j][w]));
-    }
+    if constexpr (kPromotes) factors.promote(sums, fresh, stage, row, column, lane);
   }
   await_copies<0>();
   block_barrier();
@@ -107,8 +159,8 @@ DEVICE void write_tile(const Sums& sums, const Epilogue& epilogue, const Work& w
                    lane);
     }
     warp_barrier();
-    write_piece<Instruction::sum_type, kRows, kIsSplit>(epilogue, to, staged, piece_row,
-                                                        piece_column, kPieceColumns, lane);
+    write_piece<kTotalType, kRows, kIsSplit>(epilogue, to, staged, piece_row, piece_column,
+                                             kPieceColumns, lane);
     warp_barrier();
   }
 }

@@ -2,14 +2,14 @@
 // registers while the one before it is multiplied.
 #include "operand_tile.cuh"
 
-template <class Tile> struct Copy {
-  ChunkWalk<Tile> walk;
-  Chunk held[ChunkWalk<Tile>::chunks];
+template <class Tile, class Walk = ChunkWalk<Tile>> struct Copy {
+  Walk walk;
+  Chunk held[Walk::chunks];
 
-  DEVICE explicit Copy(const ChunkWalk<Tile>& start) : walk(start) {}
+  DEVICE explicit Copy(const Walk& start) : walk(start) {}
 
   DEVICE void start(char*) {
-    UNROLL for (int i = 0; i < walk.chunks; ++i) {
+    UNROLL for (int i = 0; i < Walk::chunks; ++i) {
       held[i] = {};
       if (walk.exists(i)) held[i] = load<Chunk>(walk.from(i));
     }
@@ -17,7 +17,7 @@ template <class Tile> struct Copy {
   }
 
   DEVICE void land(char* tile) {
-    UNROLL for (int i = 0; i < walk.chunks; ++i) store(tile + walk.to(i), held[i]);
+    UNROLL for (int i = 0; i < Walk::chunks; ++i) store(tile + walk.to(i), held[i]);
   }
 };
 

@@ -8,6 +8,8 @@
 #define __builtin_amdgcn_workitem_id_y() simulated_thread
 #define __builtin_amdgcn_workgroup_id_x() simulated_block
 #define __builtin_amdgcn_readfirstlane(value) (value)
+#define __builtin_amdgcn_exp2f __builtin_exp2f
+#define __builtin_amdgcn_rcpf(value) (1 / (value))
 #define __builtin_amdgcn_fence(...)
 #define __builtin_amdgcn_sched_barrier(mask)
 #define __builtin_amdgcn_s_barrier simulate_block_barrier

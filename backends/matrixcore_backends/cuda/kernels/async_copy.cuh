@@ -1,13 +1,13 @@
 // The copy policy for cp.async, which loads straight into shared memory and fills in zeros.
 #include "operand_tile.cuh"
 
-template <class Tile> struct Copy {
-  ChunkWalk<Tile> walk;
+template <class Tile, class Walk = ChunkWalk<Tile>> struct Copy {
+  Walk walk;
 
-  DEVICE explicit Copy(const ChunkWalk<Tile>& start) : walk(start) {}
+  DEVICE explicit Copy(const Walk& start) : walk(start) {}
 
   DEVICE void start(char* tile) {
-    UNROLL for (int i = 0; i < walk.chunks; ++i) {
+    UNROLL for (int i = 0; i < Walk::chunks; ++i) {
       const u32 to = shared_address(tile) + walk.to(i);
       asm volatile("{ .reg .pred absent; setp.eq.b32 absent, %2, 0;"
                    "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, absent; }"

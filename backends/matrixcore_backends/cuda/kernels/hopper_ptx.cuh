@@ -1,5 +1,6 @@
 // Hopper's barriers, copy engine and warpgroup instructions, one function each.
 #include "generated.cuh"
+#include "numbers.cuh"
 
 DEVICE void initialise_barrier(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -71,6 +72,54 @@ DEVICE void load_box_for_pair(u32 to, const TensorMap& map, Box box, u32 barrier
                ".multicast::cluster.L2::cache_hint [%6], [%0, {%1, %2, %3, %4}], [%7], %8, %5;"
                ::BOX_OPERANDS, "r"(to), "r"(barrier), "h"(u16(3)) : "memory");
 }
+
+// One tap's channels of successive pixels. `box` has a channel, and the first window's corner.
+DEVICE void load_window(u32 to, const TensorMap& map, Box box, u16 across, u16 down, u32 barrier,
+                        bool for_pair) {
+  asm volatile("{ .reg .pred pair; setp.ne.b32 pair, %10, 0;\n"
+               "@!pair cp.async.bulk.tensor.4d.shared::cluster.global.im2col"
+               ".mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%6], [%0, {%1, %2, %3, %4}], [%7], {%8, %9}, %5;\n"
+               "@pair cp.async.bulk.tensor.4d.shared::cluster.global.im2col"
+               ".mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+               " [%6], [%0, {%1, %2, %3, %4}], [%7], {%8, %9}, %11, %5; }"
+               ::BOX_OPERANDS, "r"(to), "r"(barrier), "h"(across), "h"(down), "r"(int(for_pair)),
+               "h"(u16(3)) : "memory");
+}
+
+DEVICE void load_bytes(u32 to, const char* from, u32 size, i64 cache_policy, u32 barrier,
+                       bool for_pair) {
+  asm volatile("{ .reg .pred pair; setp.ne.b32 pair, %5, 0;\n"
+               "@!pair cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+               ".L2::cache_hint [%0], [%1], %2, [%4], %3;\n"
+               "@pair cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+               ".multicast::cluster.L2::cache_hint [%0], [%1], %2, [%4], %6, %3; }"
+               ::"r"(to), "l"(from), "r"(size), "l"(cache_policy), "r"(barrier), "r"(int(for_pair)),
+               "h"(u16(3)) : "memory");
+}
+
+DEVICE void load_word(u32 to, const char* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+}
+// One of the barrier's arrivals, made when this thread's words have come.
+DEVICE void arrive_once_loaded(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+DEVICE void await_loaded_words() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+template <class Value> DEVICE Value load_shared(u32 address) {
+  u32 word;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return bit_cast<Value>(word);
+}
+DEVICE Vector<float, 2> load_shared_pair(u32 address) {
+  Vector<float, 2> pair;
+  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
+               : "=f"(pair.at[0]), "=f"(pair.at[1]) : "r"(address) : "memory");
+  return pair;
+}
+
+DEVICE void prefetch(const char* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 
 DEVICE void store_box(const TensorMap& map, Box box, u32 from) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint"

@@ -3,6 +3,11 @@
 #include "mapped_sums.cuh"
 #include "operand_tile.cuh"
 
+DEVICE void load_four_blocks(u32* to, u32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+
 template <class Tile>
 DEVICE void load_fragments(u32 (&words)[Tile::fragments][Tile::words], const char* tile,
                            int first_line, int k, int lane) {
@@ -20,8 +25,7 @@ DEVICE void load_fragments(u32 (&words)[Tile::fragments][Tile::words], const cha
     if constexpr (Tile::k_major) {
       const u32 address = shared_address(tile) + Tile::offset(line + block_row, depth) +
                           further * Tile::Layout::pitch;
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+      load_four_blocks(to, address);
     } else {
       static_assert(Tile::k_major || kElementBytes == 2, "only 16-bit elements can be transposed");
       const u32 address = shared_address(tile) +

@@ -57,7 +57,26 @@ DEVICE double multiply(double a, double b) { return __dmul_rn(a, b); }
 DEVICE float fused_multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 DEVICE double fused_multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
 DEVICE float absolute(float value) { return fabsf(value); }
+DEVICE float minimum(float a, float b) { return fminf(a, b); }
+DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
 DEVICE double round_to_even(double value) { return rint(value); }
+
+// Within two last places, with subnormal numbers as zero.
+DEVICE float rough_power_of_two(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+DEVICE float rough_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+// Division would call a subroutine, which costs registers.
+DEVICE double reciprocal(double value) {
+  double found;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(found) : "d"(value));
+  UNROLL for (int i = 0; i < 2; ++i) found = __fma_rn(found, __fma_rn(-value, found, 1), found);
+  return found;
+}
 
 DEVICE float from_f16(u16 bits) {
   float value;

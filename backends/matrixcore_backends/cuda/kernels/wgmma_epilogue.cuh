@@ -4,9 +4,6 @@
 #include "shared_layout.cuh"
 #include "wgmma_ring.cuh"
 
-using Word = Instruction::Word;
-using Rows = Word[Instruction::d_words];
-
 // The warp's slabs of shared memory, which it fills in turn.
 struct Slabs {
   char* first;
@@ -27,6 +24,39 @@ struct Slabs {
     if (lane == 0) store_box(map, spot, shared_address(slab));
   }
 };
+
+// Before the main loop, so that the scales and a bias are in L1 when it ends.
+DEVICE void prefetch_vectors(const Epilogue& e, int outer, int inner, int row, int column,
+                             int lane) {
+  const int own_row = smaller(row + lane % 16 + lane / 16 * 64, e.m - 1);
+  const int own_column = smaller(column + smaller(8 * lane, kTileN - 1), e.n - 1);
+  if (e.row_scales.data)
+    prefetch(matrix_at(e.row_scales, outer, inner) + own_row * e.row_scales.row);
+  if (e.column_scales.data)
+    prefetch(matrix_at(e.column_scales, outer, inner) + own_column * e.column_scales.row);
+  if (e.c.data && !e.c.row) prefetch(matrix_at(e.c, outer, inner) + own_column * e.c.column);
+}
+
+// Columns' scales are all one value, or lie in aligned pairs.
+DEVICE void apply_scales(Rows& words, const Epilogue& e, const Destination& to, Box spot, int lane) {
+  using Pair = Vector<float, 2>;
+  float rows[2];
+  UNROLL for (int half = 0; half < 2; ++half)
+    rows[half] = scale_at<float>(e.row_scales, to, smaller(spot.row + lane / 4 + 8 * half, e.m - 1));
+  const float single = scale_at<float>(e.column_scales, to, 0);
+  const Pair* pairs = reinterpret_cast<const Pair*>(matrix_at(e.column_scales, to.outer, to.inner));
+  int first = spot.column / 2 + lane % 4;
+  asm volatile("" : "+r"(first));  // as in add_c
+  UNROLL for (int i = 0; i < Instruction::d_words; i += 4) {
+    if (i % 32 == 0 && spot.column + 2 * i >= e.n) return;
+    Pair pair = {single, single};
+    if (e.column_scales.row) pair = pairs[smaller(first + i, e.n / 2 - 1)];
+    UNROLL for (int j = 0; j < 4; ++j) {
+      const float factor = multiply(rows[j / 2], pair.at[j % 2]);
+      words[i + j] = bit_cast<Word>(multiply(bit_cast<float>(words[i + j]), factor));
+    }
+  }
+}
 
 // The words hold `Value`s, which differs from their type once integer sums have become floats.
 template <class Value, Type kType>
@@ -105,11 +135,16 @@ DEVICE void store_32_bits(const Rows& words, const TensorMap& map, Slabs& slabs,
 DEVICE void store_by_map(Rows& words, const Arguments& args, const Destination& to, Slabs& slabs,
                          Box spot, int lane) {
   const Epilogue& e = args.epilogue;
-  if (kSame<Word, int> && e.is_integer) {
+  if (kTotalType == kI32 && e.is_integer) {
     scale_and_add<int>(words, e, to.c, spot, lane);
+    activate<int>(words, e.gate);
   } else {
-    UNROLL for (Word& word : words) word = bit_cast<Word>(float(word));
+    if constexpr (kTotalType == kI32) {
+      UNROLL for (Word& word : words) word = bit_cast<Word>(float(word));
+    }
+    if (!kBlockScaled && has_scales(e)) apply_scales(words, e, to, spot, lane);
     scale_and_add<float>(words, e, to.c, spot, lane);
+    activate<float>(words, e.gate);
   }
   if (e.out.type == kBF16) store_16_bits<kBF16>(words, args.out, slabs, spot, lane);
   else if (e.out.type == kF16) store_16_bits<kF16>(words, args.out, slabs, spot, lane);
@@ -120,7 +155,7 @@ DEVICE void store_by_map(Rows& words, const Arguments& args, const Destination& 
 template <int kRowBlocks>
 DEVICE void store_by_pieces(const Rows (&sums)[kRowBlocks], const Epilogue& e,
                             const Destination& to, char* staged, int row, int column, int lane) {
-  using Stored = Element<Instruction::sum_type>::Stored;
+  using Stored = Element<kTotalType>::Stored;
   using Pair = Vector<Stored, 2>;
   constexpr int kAcross = (kTileN + kPieceColumns - 1) / kPieceColumns;
   constexpr int kPairWords = sizeof(Pair) / sizeof(Word);
@@ -141,7 +176,7 @@ DEVICE void store_by_pieces(const Rows (&sums)[kRowBlocks], const Epilogue& e,
       }
     }
     warp_barrier();
-    write_piece<Instruction::sum_type, 16, kIsSplit>(
+    write_piece<kTotalType, 16, kIsSplit>(
         e, to, staged, piece_row, column + skipped, smaller(kPieceColumns, kTileN - skipped), lane);
     warp_barrier();
   }

@@ -1,52 +1,20 @@
-// The ring of stages between the producer and the consumers, and the tiles that a stage holds.
-#include "hopper_ptx.cuh"
-#include "numbers.cuh"
+// The ring of stages between the producers and the consumers. The generated header picks StagedA.
+#include "wgmma_operand.cuh"
 
-constexpr int kStageBytes = 128, kStageK = kStageBytes / Instruction::element_bytes;
-constexpr int kConsumerWarps = 8, kSlabBytes = 16 * 128;
+using Word = Instruction::Word;
+using Rows = Word[Instruction::d_words];
+constexpr Type kTotalType = kBlockScaled ? kF32 : Instruction::sum_type;  // what the words end as
+constexpr int kConsumerWarps = 8, kSlabBytes = 16 * 128, kFactorThreads = kBlockScaled * 96;
 
-// A "line" is a row of A or a column of B. Everything has the 128-byte swizzle. If K is
-// contiguous, a row of shared memory is one line. If not, it is one k of a box of 64 lines.
-template <int kLines, bool kKMajor> struct StagedOperand {
-  static constexpr int kBoxLines = 64, kBoxBytes = kBoxLines * kStageBytes;
-  static constexpr int kBoxes = (kLines + kBoxLines - 1) / kBoxLines;
-  static constexpr int bytes = kKMajor ? kLines * kStageBytes : kBoxes * kBoxBytes;
-
-  // `corner` has K as its column and the line as its row. A tile that the pair shares is loaded
-  // half by each block, for both.
-  static DEVICE void load(u32 to, const TensorMap& map, Box corner, u32 barrier, bool is_shared,
-                          u32 rank) {
-    if constexpr (kKMajor) {
-      if (!is_shared) return load_box(to, map, corner, barrier);
-      const int half = rank * (kLines / 2);
-      corner.row += half;
-      load_box_for_pair(to + half * kStageBytes, map, corner, barrier);
-    } else {
-      UNROLL for (int i = 0; i < kBoxes; ++i) {
-        Box box = corner;
-        box.column = corner.row + i * kBoxLines, box.row = corner.column;
-        if (!is_shared) load_box(to + i * kBoxBytes, map, box, barrier);
-        else if (i % 2 == rank) load_box_for_pair(to + i * kBoxBytes, map, box, barrier);
-      }
-    }
-  }
-
-  // `tile` is the operand's address over 16, and `line` a multiple of 64.
-  static DEVICE u64 descriptor(u32 tile, int line, int k) {
-    constexpr u32 kSwizzle128AndStride1024 = 0x40000040, kNextBox = kKMajor ? 1 : kBoxBytes / 16;
-    const u32 offset =
-        line * kStageBytes + k * (kKMajor ? Instruction::element_bytes : kStageBytes);
-    return u64(kSwizzle128AndStride1024) << 32 | (tile + offset / 16 + (kNextBox << 16));
-  }
-};
-
-using StagedA = StagedOperand<kTileM, kKMajorA>;
 using StagedB = StagedOperand<kTileN, kKMajorB>;
 constexpr int kBytesPerStage = StagedA::bytes + StagedB::bytes;
 
-// Shared memory: the stages, each consumer warp's slabs for output, and the barriers.
+// Shared memory: the stages, each consumer warp's slabs for output, the stages' block
+// scales, and the barriers.
 constexpr int kSlabsAt = kStages * kBytesPerStage;
-constexpr int kBarriersAt = kSlabsAt + kConsumerWarps * kSlabs * kSlabBytes;
+constexpr int kFactorsAt = kSlabsAt + kConsumerWarps * kSlabs * kSlabBytes;
+constexpr int kFactorBytes = kBlockScaled * 4 * (kTileM + kTileN);
+constexpr int kBarriersAt = kFactorsAt + kStages * kFactorBytes;
 static_assert(kBytesPerStage % 1024 == 0, "the swizzle acts on absolute addresses");
 
 // A position in the ring. It runs on across tiles, and is never reset.
@@ -54,6 +22,7 @@ struct Ring {
   u32 base, stage = 0, phase = 0;
 
   DEVICE u32 data() const { return base + stage * kBytesPerStage; }
+  DEVICE u32 factors() const { return base + kFactorsAt + stage * kFactorBytes; }
   DEVICE u32 full() const { return base + kBarriersAt + stage * 8; }
   DEVICE u32 empty() const { return full() + kStages * 8; }
 
@@ -66,3 +35,8 @@ struct Ring {
     stage = (stage + stages) % kStages;
   }
 };
+
+DEVICE void release_stage(const Ring& ring, int lane, u32 cluster_size) {
+  if constexpr (kBlockScaled || kIsSparse) warp_barrier();  // every lane has read it
+  arrive_at_rank(ring.empty(), lane, cluster_size);
+}

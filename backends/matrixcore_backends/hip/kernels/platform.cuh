@@ -58,7 +58,14 @@ DEVICE double multiply(double a, double b) { return a * b; }
 DEVICE float fused_multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 DEVICE double fused_multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
 DEVICE float absolute(float value) { return __builtin_fabsf(value); }
+DEVICE float minimum(float a, float b) { return __builtin_fminf(a, b); }
+DEVICE float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
 DEVICE double round_to_even(double value) { return __builtin_rint(value); }
+
+// Within two last places, with subnormal numbers as zero.
+DEVICE float rough_power_of_two(float exponent) { return __builtin_amdgcn_exp2f(exponent); }
+DEVICE float rough_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
+DEVICE double reciprocal(double value) { return 1 / value; }
 
 DEVICE float from_f16(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
 

@@ -5,8 +5,7 @@
 // What a load beyond the matrix reads instead, so that the main loop has no branch.
 __attribute__((device)) Chunk zero_chunk;
 
-template <class Tile> struct Copy {
-  using Walk = ChunkWalk<Tile, !Tile::k_major>;
+template <class Tile, class Walk = ChunkWalk<Tile, !Tile::k_major>> struct Copy {
   Walk walk;
   Chunk held[Walk::chunks];
 

@@ -1,0 +1,52 @@
+"""How a block divides its shared memory, as wgmma_ring.cuh has it."""
+
+from matrixcore import _sparse_format
+from matrixcore._codegen import feeding
+from matrixcore._codegen.feeding import STAGE_BYTES
+from matrixcore._problem import round_up
+from matrixcore._table import Architecture
+from matrixcore.backend import DType, Recipe, Tile
+
+BOX_LINES = 64  # of an operand whose K is not contiguous
+_SLABS_BYTES = 8 * 16 * 128  # for each consumer warp, what it hands to the copy engine at a time
+_BARRIER_BYTES = 512
+_MOST_STAGES, _MOST_SLABS = 16, 8
+
+
+def sparse_bytes(m: int, dtype: DType) -> int:
+    """Of a 2:4 A, in one stage."""
+    return m // _sparse_format.BLOCK_ROWS * _sparse_format.block_bytes(dtype)
+
+
+def _stage_bytes(m: int, n: int, recipe: Recipe) -> int:
+    assert recipe.instruction
+    a = sparse_bytes(m, recipe.instruction.a) if recipe.is_sparse else m * STAGE_BYTES
+    b = (n if recipe.b.k_major else round_up(n, BOX_LINES)) * STAGE_BYTES
+    return a + b + 4 * (m + n) * recipe.block_scaled
+
+
+def fitted_tile(arch: Architecture, recipe: Recipe, m: int, n: int, pingpong: bool) -> Tile:
+    """The tile with as many stages as leave each warp two slabs for its output."""
+    assert recipe.instruction
+    room = arch.shared_bytes - _BARRIER_BYTES - 2 * _SLABS_BYTES
+    stages = min(room // _stage_bytes(m, n, recipe), _MOST_STAGES)
+    k = feeding.stage_k(recipe.instruction.a, recipe.pieces)
+    return Tile(m, n, k, stages, 1 if pingpong else 2, 1, pingpong)
+
+
+def _ring_bytes(recipe: Recipe) -> int:
+    assert recipe.tile
+    return recipe.tile.stages * _stage_bytes(recipe.tile.m, recipe.tile.n, recipe) + _BARRIER_BYTES
+
+
+def slabs(arch: Architecture, recipe: Recipe) -> int:
+    return min((arch.shared_bytes - _ring_bytes(recipe)) // _SLABS_BYTES, _MOST_SLABS)
+
+
+def total_bytes(arch: Architecture, recipe: Recipe) -> int:
+    return _ring_bytes(recipe) + slabs(arch, recipe) * _SLABS_BYTES
+
+
+def output_box_bytes(tile: Tile, element_bytes: int) -> int:
+    """The widest swizzle whose boxes fill the tile's rows exactly."""
+    return next(width for width in (128, 64, 32) if tile.n * element_bytes % width == 0)

@@ -1,0 +1,117 @@
+"""A recipe's kernel, and the arguments that it takes."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Annotated
+
+from matrixcore._codegen import splitting
+from matrixcore._codegen.arguments import BlockFactors, Epilogue, Strided, Taps, Tiling
+from matrixcore._codegen.feeding import STAGE_BYTES
+from matrixcore._codegen.portable import sparse_constants, variant_label
+from matrixcore._codegen.reduction import SUM_TYPES
+from matrixcore._codegen.sources import assemble, constants
+from matrixcore._codegen.structs import I32, I64, U32
+from matrixcore._codegen.units import unit_shape
+from matrixcore._table import Architecture, Instruction
+from matrixcore.backend import Kernel, Recipe
+from matrixcore_backends.cuda.hopper.shared_memory import output_box_bytes, slabs
+from matrixcore_backends.cuda.tensor_maps import TensorMap
+from matrixcore_backends.cuda.warp_level import (
+    FOLDER,
+    label_of,
+    operands,
+    register_lists,
+    sum_constraint,
+)
+
+
+@dataclass(frozen=True)
+class WgmmaArguments:
+    a: TensorMap
+    b: TensorMap
+    out: TensorMap
+    epilogue: Epilogue
+    tiling: Tiling
+    a_policy: I64
+    b_policy: I64
+    out_policy: I64
+    cluster_m: U32
+    cluster_n: U32
+    a_outer: I32  # 0 where the operand repeats along that batch axis, else 1
+    a_inner: I32
+    b_outer: I32
+    b_inner: I32
+    stage_bytes: U32  # that the copy engine delivers
+    stores_by_map: I32
+    taps: Taps  # all zeros, unless it is a convolution
+
+
+@dataclass(frozen=True)
+class SparseArguments(WgmmaArguments):
+    blocks: Strided
+
+
+@dataclass(frozen=True)
+class ScalingArguments(WgmmaArguments):
+    factors: Annotated[tuple[BlockFactors, ...], 2]
+
+
+def arguments_type(recipe: Recipe) -> type:
+    if recipe.is_sparse:
+        return SparseArguments
+    return ScalingArguments if recipe.block_scaled else WgmmaArguments
+
+
+def _instruction_source(row: Instruction, recipe: Recipe) -> str:
+    words = row.shape[1] * row.acc.bits // 64
+    tail = "" if not row.acc.is_float else ", 1, 1"
+    if row.a.bits == 16:
+        tail += f", {int(not recipe.a.k_major)}, {int(not recipe.b.k_major)}"
+    positions = f"%{words + 3}, 0, " * row.sparse
+    return (
+        "struct Instruction {\n"
+        f"  static constexpr int k = {unit_shape(row)[2]}, d_words = {words};\n"
+        f"  static constexpr int element_bytes = {row.a.itemsize};\n"
+        f"  static constexpr Type sum_type = k{row.acc.upper()};\n"
+        f"  using Word = {SUM_TYPES.get(row.acc, 'u32')};\n"
+        "  static DEVICE void multiply(Word (&d)[d_words], u64 a, u64 b, u32 positions,\n"
+        "                              int accumulates) {\n"
+        f'    asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{words + 2}, 0;"\n'
+        f'        "{row.spelling} {register_lists(words)[0]},"\n'
+        f'        "%{words}, %{words + 1}, {positions}p{tail}; }}"\n'
+        f"        : {operands('+' + sum_constraint(row), 'd', words)}\n"
+        '        : "l"(a), "l"(b), "r"(accumulates), "r"(positions));\n'
+        "  }\n};\n"
+    )
+
+
+def kernel(arch: Architecture, recipe: Recipe) -> Kernel:
+    return _kernel(arch, replace(recipe, split_k=1, cluster=(1, 1), swapped=False, channel_step=0))
+
+
+@lru_cache(maxsize=256)
+def _kernel(arch: Architecture, recipe: Recipe) -> Kernel:
+    row, tile = recipe.instruction, recipe.tile
+    assert row
+    assert tile
+    is_special = row.sparse or recipe.block_scaled or recipe.pieces > 1
+    values = {
+        "kTileM": tile.m,
+        "kTileN": tile.n,
+        "kStages": tile.stages,
+        "kPingpong": tile.pingpong,
+        "kKMajorA": recipe.a.k_major,
+        "kKMajorB": recipe.b.k_major,
+        "kPromotes": recipe.promote_every is not None,
+        "kBlockScaled": recipe.block_scaled,
+        "kIsSparse": row.sparse,
+        "kMayConvolve": recipe.a.k_major and recipe.b.k_major and not is_special,
+        "kSlabs": slabs(arch, recipe),
+        "kBoxBytes16": output_box_bytes(tile, 2),
+        "kBoxBytes32": output_box_bytes(tile, 4),
+    } | (sparse_constants(row.a) if row.sparse else {})
+    terms = splitting.terms_source(recipe.pieces, STAGE_BYTES // row.a.itemsize, unit_shape(row)[2])
+    config = constants(values) + terms + _instruction_source(row, recipe)
+    config += f'#include "wgmma_{"sparse" if row.sparse else "dense"}.cuh"\n'
+    name = f"mc_{label_of(row)}_{variant_label(recipe)}"
+    return assemble(FOLDER, "wgmma.cu", name, arguments_type(recipe), config)

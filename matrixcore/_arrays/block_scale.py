@@ -1,0 +1,42 @@
+"""`BlockScale`: one factor for each block of an operand."""
+
+import operator
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from matrixcore._arrays.labelled import Labelled
+from matrixcore._errors import InvalidType, InvalidValue
+
+Block: TypeAlias = tuple[int, int]
+
+
+def parse_block(block: object) -> Block:
+    try:
+        rows, columns = map(operator.index, block)  # type: ignore[call-overload]
+        if min(rows, columns) >= 1:
+            return rows, columns
+    except (TypeError, ValueError):
+        pass
+    raise InvalidValue(f"Cannot read block={block!r}. Give its rows and columns, such as (1, 128).")
+
+
+@dataclass(frozen=True, eq=False)
+class BlockScale(Labelled):
+    """`values[..., i, j]` scales block (i, j) of an operand. The last blocks may be ragged."""
+
+    values: Any
+    block: Block
+
+    def __post_init__(self) -> None:
+        if isinstance(self.values, Labelled):
+            raise InvalidType(f"BlockScale needs an array, not a {type(self.values).__name__}.")
+        vars(self).update(block=parse_block(self.block))
+
+    @property
+    def T(self) -> "BlockScale":  # noqa: N802 (as NumPy names it)
+        """The scale of a matrix's transpose."""
+        return BlockScale(self.values.T, (self.block[1], self.block[0]))
+
+    def _unwrap(self) -> tuple[Any, Hashable]:
+        return self.values, self.block

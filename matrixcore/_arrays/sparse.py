@@ -1,0 +1,53 @@
+"""`Sparse24`: a compressed 2:4 matrix."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from matrixcore import _sparse_format
+from matrixcore._arrays.labelled import Labelled
+from matrixcore._arrays.packed import Packed
+from matrixcore._dtypes import DType
+from matrixcore._errors import InvalidValue
+from matrixcore._problem import compact_strides
+from matrixcore._views import View
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse24(Labelled):
+    """What `sparse24` returns, for `mma` to take as `a`. `data` is an array of bytes, which may
+    be saved or moved to another device, and labelled again with the same type and shape."""
+
+    data: Any
+    dtype: DType
+    shape: tuple[int, ...]
+
+    def __init__(self, data: Any, dtype: object, shape: tuple[int, ...]) -> None:
+        checked = Packed(data, dtype, shape)
+        if len(checked.shape) < 2 or min(checked.shape) < 0:
+            raise InvalidValue(f"{checked.shape} is not a matrix's shape. Use mc.sparse24.")
+        vars(self).update(data=data, dtype=checked.dtype, shape=checked.shape)
+
+    def __repr__(self) -> str:
+        return f"Sparse24({type(self.data).__name__}, '{self.dtype}', shape={self.shape})"
+
+    def dense(self) -> Any:
+        """The matrix with its zeros, where `data` is."""
+        from matrixcore._sparsifying import expanded
+
+        return expanded(self)
+
+    def _unwrap(self) -> tuple[Any, Hashable]:
+        return self.data, (self.dtype, self.shape, "sparse")
+
+    def _label(self, raw: View) -> View:
+        *batch, rows, columns = self.shape
+        wanted = (*batch, _sparse_format.matrix_bytes(rows, columns, self.dtype))
+        is_compact = 0 in wanted or raw.broadcast(raw.shape).strides == compact_strides(wanted)
+        if (raw.dtype, raw.shape) != (DType.U8, wanted) or not is_compact:
+            raise InvalidValue(
+                f"{self!r} needs row-major uint8 data of shape {wanted}, not {raw.shape} of "
+                f"{raw.dtype}. Pass the `data` that mc.sparse24 made."
+            )
+        strides = (step // self.dtype.itemsize for step in compact_strides(wanted)[:-1])
+        return View(self.dtype, self.shape, (*strides, 0, 0), raw.place, encoding="sparse")

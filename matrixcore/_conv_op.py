@@ -1,0 +1,83 @@
+"""`Conv2dOp`: a convolution described without arrays."""
+
+import operator
+from dataclasses import dataclass
+from typing import Literal
+
+from matrixcore._activations import parse_activation
+from matrixcore._dtypes import DType
+from matrixcore._errors import InvalidValue
+from matrixcore._problem import Activation
+from matrixcore._spellings import TypeName, parse_exact_type, parse_pair
+from matrixcore._windows import Grid, Pair, Window, convolution_of, parse_window
+
+
+@dataclass(frozen=True, init=False)
+class Conv2dOp:
+    """`conv2d` on images of shape `x`, (N, C, H, W), and filters of shape `w`, (filters, C,
+    height, width). `layout` says how they lie in memory."""
+
+    x: tuple[int, ...]
+    w: tuple[int, ...]
+    dtype: TypeName | tuple[TypeName, TypeName]
+    stride: Pair
+    padding: Pair | str
+    dilation: Pair
+    layout: Literal["nchw", "nhwc"]
+    acc: DType | None
+    out_dtype: DType | None
+    activation: Activation | None
+    reproducible: bool
+    fast_accum: bool
+
+    def __init__(
+        self,
+        x: object,
+        w: object,
+        dtype: object,
+        *,
+        stride: object = 1,
+        padding: object = 0,
+        dilation: object = 1,
+        layout: str = "nchw",
+        acc: object = None,
+        out_dtype: object = None,
+        activation: str | None = None,
+        reproducible: bool = False,
+        fast_accum: bool = False,
+    ) -> None:
+        a, b = parse_pair(dtype)
+        if str(layout).lower() not in ("nchw", "nhwc"):
+            raise InvalidValue(f"Cannot read layout={layout!r}. Give 'nchw' or 'nhwc'.")
+        vars(self).update(
+            parse_window(stride, padding, dilation)._asdict(),
+            x=_parse_sizes("x", x),
+            w=_parse_sizes("w", w),
+            dtype=a if a == b else (a, b),
+            layout=str(layout).lower(),
+            acc=None if acc is None else parse_exact_type(acc),
+            out_dtype=None if out_dtype is None else parse_exact_type(out_dtype, storage=True),
+            activation=parse_activation(activation),
+            reproducible=bool(reproducible),
+            fast_accum=bool(fast_accum),
+        )
+        convolution_of(Grid(self.x, ()), Grid(self.w, ()), window_of(self))
+
+    def __str__(self) -> str:
+        types = " × ".join(self.dtype) if isinstance(self.dtype, tuple) else self.dtype
+        x, w = ("×".join(map(str, shape)) for shape in (self.x, self.w))
+        return f"{types} conv2d of {x} ({self.layout.upper()}) by {w}"
+
+
+def window_of(op: Conv2dOp) -> Window:
+    return Window(op.stride, op.padding, op.dilation)
+
+
+def _parse_sizes(name: str, shape: object) -> tuple[int, ...]:
+    try:
+        sizes: tuple[int, ...] = tuple(map(operator.index, shape))  # type: ignore[call-overload]
+        if len(sizes) == 4 and min(sizes) >= 0:
+            return sizes
+    except TypeError:
+        pass
+    raise InvalidValue(f"Cannot read {name}={shape!r}. Give four sizes, as PyTorch orders them.")

@@ -1,0 +1,93 @@
+"""Checking a convolution's arrays, and stating it as a product of pixels by filters."""
+
+import math
+
+from matrixcore._activations import parse_activation
+from matrixcore._conv_op import Conv2dOp
+from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._hardware import Device
+from matrixcore._places import HOST
+from matrixcore._problem import Operand, Problem, merge_axes
+from matrixcore._request import Options, Request, Views, epilogue_for, result_view
+from matrixcore._type_choice import types_on
+from matrixcore._views import View
+from matrixcore._windows import Grid, convolution_of
+
+CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def _check_arrays(x: View, w: View, bias: View | None) -> None:
+    if len(x.shape) not in (3, 4) or len(w.shape) != 4:
+        raise InvalidValue(
+            f"`x` has shape {x.shape} and `w` {w.shape}. conv2d takes images of (N, C, H, W) or "
+            "(C, H, W), and filters of (filters, C, height, width)."
+        )
+    if {x.encoding, w.encoding} != {"plain"}:
+        raise InvalidType("conv2d takes no sparse arrays, and none packed under 8 bits.")
+    if bias and bias.shape != w.shape[:1]:
+        raise InvalidValue(
+            f"`bias` has shape {bias.shape}. Give one value for each filter: {w.shape[:1]}."
+        )
+
+
+def make_conv_request(
+    device: Device, options: Options, views: Views, whole_coefficients: bool
+) -> Request:
+    x, w, bias = views.a, views.b, views.c
+    _check_arrays(x, w, bias)
+    if views.scale_a or views.scale_b:
+        raise InvalidValue("A convolution takes no arrays as scales. Pass a number as `alpha`.")
+    is_single = len(x.shape) == 3
+    images = x.with_new_axis(0) if is_single else x
+    assert options.window
+    convolution = convolution_of(
+        Grid(images.shape, images.strides), Grid(w.shape, w.strides), options.window
+    )
+    count, filters, pixels = images.shape[0], w.shape[0], math.prod(convolution.output)
+    types = types_on(device, options.dtype, options.acc, (x.dtype, w.dtype))
+    activation = parse_activation(options.activation)
+    epilogue = epilogue_for(types, views, activation, whole_coefficients)
+
+    shape = (*[count] * (not is_single), filters, *convolution.output)
+    result = result_view(shape, views.out, options.out_dtype, types, epilogue)
+    is_channels_last = convolution.images.is_channels_last
+    if is_channels_last and not views.out:
+        order = (1, 2, 0) if is_single else CHANNELS_LAST
+        result = View.compact(result.dtype, shape, HOST, order)
+    full = result.with_new_axis(0) if is_single else result
+    image, channel, down, across = ((step,) for step in full.broadcast(full.shape).strides)
+    planes = list(zip(convolution.output, (down, across), strict=True))
+    if len(merge_axes(planes)) > 1 and filters and count:
+        raise InvalidValue("The rows of each plane of `out` have gaps. Pass a contiguous array.")
+    # Images join one long axis of pixels where they follow each other as its rows do.
+    axes = merge_axes([(count, image), *planes]) if pixels > 1 else [(count, image)]
+    *outer, (m, (pixel,)) = axes
+    batch, repeats = tuple(size for size, _ in outer), (0,) * len(outer)
+
+    k, per_filter = convolution.channels * convolution.taps, filters > 1
+    problem = Problem(
+        batch,
+        Operand("a", x.dtype, m, k, 0, 0, (1,) * len(outer)),
+        Operand("b", w.dtype, k, filters, 0, 0, repeats),
+        bias and Operand("c", bias.dtype, m, filters, 0, bias.strides[0] * per_filter, repeats),
+        Operand("out", result.dtype, m, filters, pixel, channel[0], image * len(outer)),
+        types,
+        epilogue,
+        bool(options.reproducible),
+        bool(options.fast_accum),
+        activation=activation,
+        convolution=convolution,
+    )
+    op = Conv2dOp(
+        images.shape,
+        w.shape,
+        types[:2],
+        **options.window._asdict(),
+        layout="nhwc" if is_channels_last else "nchw",
+        acc=types.acc,
+        out_dtype=result.dtype,
+        activation=activation,
+        reproducible=problem.reproducible,
+        fast_accum=problem.fast_accum,
+    )
+    return Request(op, problem, result, (x.dtype, w.dtype))

@@ -1,0 +1,57 @@
+"""`conv2d`."""
+
+import os
+from typing import Any
+
+from matrixcore._dispatch import dispatch
+from matrixcore._errors import Unsupported
+from matrixcore._selection import ENVIRONMENT_VARIABLE, chosen
+from matrixcore._windows import parse_window
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: object = 1,
+    padding: object = 0,
+    dilation: object = 1,
+    groups: int = 1,
+    dtype: object = None,
+    acc: object = None,
+    out: Any = None,
+    out_dtype: object = None,
+    alpha: float = 1,
+    activation: str | None = None,
+    device: object = None,
+    instruction: object = None,
+    reproducible: bool = False,
+    fast_accum: bool = False,
+    fallback: bool | None = None,
+) -> Any:
+    """Return `activation(alpha * conv(x, w) + bias)`, as one product on the matrix unit.
+
+    Arrays are indexed as PyTorch's are, however they lie in memory. Channels-last images are
+    read in place and give a channels-last result; others are first copied into that order.
+
+    Args:
+        x: images, (N, C, H, W) or (C, H, W).
+        w: filters, (filters, C, height, width).
+        bias: one value for each filter.
+        stride, padding, dilation: each a number, or a pair for height and width. The padding
+            may also be "same" or "valid".
+        groups: only 1 is supported.
+
+    The other arguments are `mma`'s.
+    """
+    if groups != 1:
+        raise Unsupported(
+            f"conv2d has no kernel for groups={groups!r}. Convolve each group by itself."
+        )
+    options = (
+        dtype, acc, out_dtype, activation, device, instruction, reproducible, fast_accum, fallback,
+        parse_window(stride, padding, dilation),
+    )  # fmt: skip
+    context = options, chosen.get(), os.environ.get(ENVIRONMENT_VARIABLE)
+    return dispatch(context, options, x, w, bias, out, None, None, alpha, 1)
