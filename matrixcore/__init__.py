@@ -23,6 +23,7 @@ from matrixcore._op import Op
 from matrixcore._peaks import peak
 from matrixcore._plans import Plan, explain, plan
 from matrixcore._predicting import Prediction, predict
+from matrixcore._quantizing import quantize
 from matrixcore._selection import current_device, device, devices, use
 from matrixcore._sparsifying import sparse24
 from matrixcore._table import Instruction
@@ -64,6 +65,7 @@ __all__ = [
     "peak",
     "plan",
     "predict",
+    "quantize",
     "require",
     "sparse24",
     "supports",

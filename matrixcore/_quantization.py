@@ -1,0 +1,83 @@
+"""What `quantize` computes: the shapes of its results, and the rule that every backend follows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixcore._dtypes import DType
+from matrixcore._problem import ceil_div
+from matrixcore._rounding import convert
+from matrixcore._views import View
+
+# A smaller scale would be subnormal, and too coarse to keep the largest value in range.
+SMALLEST_SCALE = 2.0**-126
+
+
+class Quantization(NamedTuple):
+    """`x` as compact values of `dtype`, and a row-major f32 scale for each block."""
+
+    x: View
+    dtype: DType
+    block: tuple[int, int] | None  # rows and columns; None for one scale over all axes
+    by_columns: bool  # the values' matrices are column-major
+    packed: bool  # the values share bytes along `packed_axis`
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The values' axes, from the slowest in memory to the fastest."""
+        axes = tuple(range(len(self.x.shape)))
+        return (*axes[:-2], axes[-1], axes[-2]) if self.by_columns else axes
+
+    @property
+    def packed_axis(self) -> int:
+        """The fastest axis with several values, which is the one that `Packed` looks for."""
+        return next((axis for axis in reversed(self.order) if self.x.shape[axis] > 1), -1)
+
+    @property
+    def values(self) -> View:
+        """The array that holds the values, or their bytes if they are packed."""
+        if not self.packed:
+            return View.compact(self.dtype, self.x.shape, self.x.place, self.order)
+        shape = list(self.x.shape) or [1]
+        shape[self.packed_axis] = ceil_div(shape[self.packed_axis] * self.dtype.bits, 8)
+        return View.compact(DType.U8, tuple(shape), self.x.place, self.order)
+
+
+def quantized(
+    x: NDArray[Any], dtype: DType, block: tuple[int, int] | None, scale_shape: tuple[int, ...]
+) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    """The values and the scales of a host array."""
+    if not x.size:
+        return np.empty(x.shape, dtype.numpy), np.ones(scale_shape, np.float32)
+    x = convert(x, DType.F32)
+    # As unsigned integers, magnitudes keep their order, and infinity and NaN come last.
+    largest = np.asarray(x.view(np.uint32) & np.uint32(0x7FFFFFFF))
+    axes = () if block is None else tuple(zip((-2, -1), block, strict=True))
+    if block is None:
+        largest = np.asarray(largest.max())
+    for axis, size in axes:
+        if size > 1:
+            largest = np.maximum.reduceat(largest, np.arange(0, x.shape[axis], size), axis)
+
+    with np.errstate(all="ignore"):
+        scale = each = _scales(largest.view(np.float32), dtype)
+        for axis, size in axes:
+            if 1 < size < x.shape[axis]:
+                each = each.take(np.arange(x.shape[axis]) // size, axis)
+        quotients = np.where(np.isnan(each), np.float32(0), x / each)
+    return convert(quotients, dtype), scale
+
+
+def _scales(largest: NDArray[np.float32], dtype: DType) -> NDArray[np.float32]:
+    scale = np.maximum(largest / np.float32(dtype.number_format.largest), SMALLEST_SCALE)
+    special = [largest == 0, ~np.isfinite(largest)]
+    return np.select(special, [1, np.nan], scale).astype(np.float32)
+
+
+def packed_bytes(values: NDArray[Any], bits: int, axis: int) -> NDArray[np.uint8]:
+    """Narrow values side by side along an axis, low bits first."""
+    lines = np.moveaxis(np.atleast_1d(values).view(np.uint8), axis, -1)
+    spread = np.unpackbits(lines[..., None], -1, bits, "little")
+    spread = spread.reshape(*lines.shape[:-1], lines.shape[-1] * bits)
+    return np.moveaxis(np.packbits(spread, -1, "little"), -1, axis)
