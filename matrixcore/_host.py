@@ -50,6 +50,14 @@ def values_of(view: View, address: int) -> NDArray[Any]:
     return np.broadcast_to(bits.view(view.dtype.numpy), view.shape)
 
 
+def packed_rows(values: NDArray[Any], dtype: DType, spare: int = 0) -> NDArray[np.uint8]:
+    """Values of under 8 bits, packed along the last axis. `spare` is the bit that ends a row."""
+    bits = np.unpackbits(values.view(np.uint8)[..., None], -1, dtype.bits, "little")
+    rows = bits.reshape(*values.shape[:-1], values.shape[-1] * dtype.bits)
+    ending = np.full((*rows.shape[:-1], -rows.shape[-1] % 8), spare, np.uint8)
+    return np.packbits(np.concatenate([rows, ending], axis=-1), -1, "little")
+
+
 def without_repeats(array: NDArray[Any]) -> NDArray[Any]:
     """The array with each broadcast axis cut to size 1."""
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]

@@ -28,7 +28,14 @@ def sparse24(a: Any, *, prune: bool = False) -> Sparse24:
         raise InvalidValue(f"`a` has shape {shape}. sparse24 takes a matrix, or a batch of them.")
     if dtype in STORAGE_ONLY or dtype is DType.I32:
         raise InvalidType(f"`a` holds {dtype}, which no matrix unit takes. Convert it to int8.")
-    values, (*batch, rows, columns) = _transfer.fetched(array), shape
+    data = compressed(_transfer.fetched(array), dtype, prune=prune)
+    stored = _transfer.delivered(data, DType.U8, array.library, array.view.place, unlabelled(a))
+    return Sparse24(stored, dtype, shape)
+
+
+def compressed(values: NDArray[Any], dtype: DType, *, prune: bool = False) -> NDArray[np.uint8]:
+    """The bytes of host matrices, indexed [..., byte]."""
+    *batch, rows, columns = values.shape
     data = _host.empty((*batch, _sparse_format.matrix_bytes(rows, columns, dtype)), DType.U8)
     for index in np.ndindex(*batch) if data.size else ():
         padded = np.zeros(_sparse_format.padded_shape(rows, columns, dtype), values.dtype)
@@ -38,8 +45,7 @@ def sparse24(a: Any, *, prune: bool = False) -> Sparse24:
             _check_pattern(groups, index, columns)
         positions = _two_largest(groups)
         data[index] = _sparse_format.encode(np.take_along_axis(groups, positions, 2), positions)
-    stored = _transfer.delivered(data, DType.U8, array.library, array.view.place, unlabelled(a))
-    return Sparse24(stored, dtype, shape)
+    return data
 
 
 def expanded(sparse: Sparse24) -> Any:

@@ -1,6 +1,7 @@
 """The self-test on first use, on a GPU whose plans are real and whose bits are emulated."""
 
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -23,7 +24,8 @@ class Recorder(EmulatedRuntime):
 
     def compute(self, problem, recipe, inputs):
         a, b = self.backend.spoil(inputs.a, inputs.b)
-        result = super().compute(problem, recipe, inputs._replace(a=a, b=b))
+        inputs = inputs._replace(a=a, b=b, **self.backend.replaced(inputs))
+        result = super().compute(problem, recipe, inputs)
         self.backend.runs.append((problem, recipe, result))
         return result
 
@@ -36,6 +38,8 @@ class Unproven(Backend):
         self.planner = _registry.backend_of(self.twin)
         self.label = "compiled only"
         self.spoil = lambda a, b: (a, b)
+        self.replaced = lambda inputs: {}
+        self.features = self.planner.features
         self.runs = []
 
     def devices(self):
@@ -146,6 +150,73 @@ def test_right_arithmetic_passes_and_one_wrong_term_does_not(install, arch, dtyp
     backend.spoil = without_the_last_term
     with pytest.raises(mc.DeviceError, match="failed its self-test"):
         multiply(device="unproven:1", **options)
+
+
+def ones(*shape, dtype=np.float16):
+    return np.ones(shape, dtype)
+
+
+def by_blocks(dtype, a=(1, 128), b=(128, 128), rows=300, **options):
+    grids = ones(-(-rows // a[0]), 2, dtype="f4"), ones(2, -(-300 // b[1]), dtype="f4")
+    scale_a, scale_b = map(mc.BlockScale, grids, (a, b))
+    x, y = ones(rows, 256), ones(256, 300)
+    return mc.mma(x, y, scale_a=scale_a, scale_b=scale_b, dtype=dtype, **options)
+
+
+def sparse(dtype, **options):
+    a = mc.sparse24(ones(9, 512, dtype=dtype), prune=True)
+    return mc.mma(a, ones(512, 8, dtype=dtype), **options)
+
+
+def convolved(dtype, **options):
+    return mc.conv2d(ones(2, 64, 3, 3), ones(5, 64, 2, 2), dtype=dtype, **options)
+
+
+def packed(dtype, byte, across=False, **options):
+    kind = mc.backend.DType(dtype)
+    a = mc.Packed(np.full((32, 32 * kind.bits), byte, np.uint8), dtype)
+    b = mc.Packed(np.full((256, 4 * kind.bits), byte, np.uint8), dtype) if across else a.T
+    return mc.mma(a, b, fallback=True, **options)
+
+
+# Each gives 256 everywhere.
+VARIANTS = {
+    "sparse f16": ("sm_80", partial(sparse, np.float16)),
+    "sparse i8": ("sm_90", partial(sparse, np.int8)),
+    "blocks": ("gfx942", partial(by_blocks, "bf16")),
+    "blocks, swapped": ("sm_90", partial(by_blocks, "e4m3", (4, 128), (128, 1), rows=8)),
+    "blocks of integers": ("sm_75", partial(by_blocks, "i8", out_dtype="bf16")),
+    "convolution": ("gfx1201", partial(convolved, "f16", activation="gelu")),
+    "convolution by wgmma": ("sm_90", partial(convolved, "e4m3", instruction="wgmma")),
+    "convolution on ordinary cores": ("sm_60", partial(convolved, "f32", fallback=True)),
+    "i4 in place": ("sm_75", partial(packed, "i4", 0x11)),
+    "u4 transposed": ("gfx1100", partial(packed, "u4", 0x11, across=True)),
+    "b1": ("sm_80", partial(packed, "b1", 0xFF, out_dtype="bf16", alpha=1.0)),
+    "e2m1 widened": ("sm_75", partial(packed, "e2m1", 0x22, across=True)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::matrixcore.InexactEmulation")
+@pytest.mark.parametrize(("arch", "call"), VARIANTS.values(), ids=VARIANTS)
+def test_a_variant_is_tried_on_its_own_kernel(install, arch, call):
+    backend = install(arch)
+    assert (call(device="unproven") == 256).all()
+    tried, real = (
+        {step.kernel for step in backend.schedule(None, *run[:2]).steps if "multiply" in str(step)}
+        for run in backend.runs
+    )
+    assert tried == real != set()
+    backend.spoil = without_the_last_term
+    with pytest.raises(mc.DeviceError, match="failed its self-test"):
+        call(device="unproven:1")
+
+
+@pytest.mark.parametrize("name", ["scale_a", "scale_b"])
+def test_scales_from_the_wrong_block_do_not_pass(install, name):
+    axis = -1 if name == "scale_a" else -2
+    install().replaced = lambda inputs: {name: np.roll(getattr(inputs, name), 1, axis)}
+    with pytest.raises(mc.DeviceError, match="features     scales, block scales"):
+        by_blocks("f16", b=(128, 1), device="unproven")
 
 
 def test_rdna3_passes_though_it_is_inexact(install):
