@@ -5,12 +5,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixcore._arrays import own_arrays
+from matrixcore._arrays import Packed, Sparse24, own_arrays
 from matrixcore._dtypes import DType
 from matrixcore._hardware import Device
+from matrixcore._host import packed_rows
 from matrixcore._places import HOST, Place
 from matrixcore._problem import round_up
 from matrixcore._registry import backend_of
+from matrixcore._sparsifying import sparse24
 from matrixcore._views import View
 
 # "row" and "col" are compact. "padded" rows are 16-byte aligned with a gap after each, "offset"
@@ -36,13 +38,19 @@ def _strides(shape: tuple[int, ...], placement: Placement, size: int) -> list[in
 
 class Guarded:
     def __init__(
-        self, values: NDArray[Any], dtype: DType, placement: Placement, device: Device
+        self,
+        values: NDArray[Any],
+        dtype: DType,
+        placement: Placement,
+        device: Device,
+        order: tuple[int, ...] | None = None,
     ) -> None:
+        """`order` lists the axes from the slowest in memory to the fastest, before `placement`."""
         on_host = backend_of(device).uses_host_memory
         place = HOST if on_host else Place(device.backend, device.index)
-        view = View(
-            dtype, values.shape, (*_strides(values.shape, placement, dtype.itemsize),), place
-        )
+        axes = order or tuple(range(values.ndim))
+        steps = _strides(values.transpose(axes).shape, placement, dtype.itemsize)
+        view = View(dtype, values.shape, (*(steps[axes.index(x)] for x in sorted(axes)),), place)
         low, high = view.span()
         self._view = view
         self._start = (
@@ -54,7 +62,31 @@ class Guarded:
         self._before = np.full(count, guard).astype(dtype.numpy)
         self._elements(self._before)[...] = values
         self._memory = own_arrays.to_device(self._before, dtype, place)
-        self.array = own_arrays.window(self._memory, view, self._start)
+        self.array: Any = own_arrays.window(self._memory, view, self._start)
+
+    @classmethod
+    def packed(
+        cls, values: NDArray[Any], dtype: DType, placement: Placement, device: Device
+    ) -> "Guarded":
+        """Matrices of under 8 bits as a `Packed`. The bits that end a ragged row are all set."""
+        axis = -2 if placement.endswith("col") else -1
+        data = packed_rows(values.swapaxes(axis, -1), dtype, spare=1).swapaxes(axis, -1)
+        guarded = cls(data, DType.U8, placement, device)
+        guarded.array = Packed(guarded.array, dtype, values.shape)
+        return guarded
+
+    @classmethod
+    def sparse(
+        cls, values: NDArray[Any], dtype: DType, placement: Placement, device: Device
+    ) -> "Guarded":
+        """2:4 matrices as a `Sparse24`, whose data is compact. "offset" starts one element in."""
+        data = sparse24(values).data
+        words = data.view(f"u{dtype.itemsize}")
+        start: Placement = "offset" if placement == "offset" else "row"
+        guarded = cls(words, DType(f"u{8 * dtype.itemsize}"), start, device)
+        view = View.compact(DType.U8, data.shape, guarded._view.place)
+        guarded.array = Sparse24(own_arrays.window(guarded.array, view, 0), dtype, values.shape)
+        return guarded
 
     def _elements(self, flat: NDArray[Any]) -> NDArray[Any]:
         strides = tuple(stride * flat.itemsize for stride in self._view.strides)

@@ -11,7 +11,7 @@ from matrixcore._hardware import Device, dense_instructions
 from matrixcore._problem import Types
 from matrixcore._routes import types_of
 from matrixcore._selection import resolve_device
-from matrixcore.testing import _promises, _reproducibility
+from matrixcore.testing import _features, _promises, _reproducibility
 from matrixcore.testing._case import Case
 from matrixcore.testing._trial import Trial
 
@@ -108,4 +108,4 @@ def cases(device: object = None) -> list[Case]:
     for promise, needed in _promises.PROMISES.items():
         if _promises.can_multiply(target, needed):
             found.append(Case(promise.__name__.replace("_", "-"), partial(promise, target)))
-    return found
+    return found + _features.cases(target)

@@ -1,5 +1,6 @@
 """One product in guarded memory, held against float64 element by element."""
 
+import math
 import zlib
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,16 +8,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixcore._arrays import BlockScale
 from matrixcore._dtypes import DType
 from matrixcore._error_bounds import expected_and_bound
 from matrixcore._hardware import Device
 from matrixcore._multiplying import mma
+from matrixcore._op import Op, Scaling
 from matrixcore._plans import explain, recipe_of
-from matrixcore._problem import Types
+from matrixcore._problem import Activation, Types
+from matrixcore._recipe import Recipe
 from matrixcore._rounding import convert
 from matrixcore._spellings import Shape
 from matrixcore._table.numerics import Model
 from matrixcore.testing._guarded import Guarded, Placement
+from matrixcore.testing._samples import drawn, scale_for, two_of_four
 
 
 @dataclass(frozen=True)
@@ -41,26 +46,65 @@ class Trial:
     fallback: bool = False
     reproducible: bool = False
     fast_accum: bool = False
+    scale_a: Scaling | None = None
+    scale_b: Scaling | None = None
+    scales: Placement = "row"
+    scale_type: DType = DType.F32
+    activation: Activation | None = None
+    packed: bool = False  # `a` and `b` are of a type under 8 bits, and share bytes
+    sparse: bool = False
+
+    @property
+    def op(self) -> Op:
+        """What `supports` would be asked."""
+        return Op(
+            self.shape,
+            self.types[:2],
+            acc=self.types.acc,
+            batch=math.prod(np.broadcast_shapes(self.a_batch, self.b_batch)),
+            sparse=self.sparse,
+            scale_a=self.scale_a,
+            scale_b=self.scale_b,
+            activation=self.activation,
+            reproducible=self.reproducible,
+            fast_accum=self.fast_accum,
+        )
+
+    def _random(self, seed: int) -> np.random.Generator:
+        return np.random.default_rng([zlib.crc32(repr(self.shape).encode()), seed])
 
     def _values(self, shape: tuple[int, ...], fed: DType, stored: DType, seed: int) -> NDArray[Any]:
-        random = np.random.default_rng([zlib.crc32(repr(self.shape).encode()), seed])
-        form = fed.number_format
-        if fed.is_float and stored.is_float and not self.small_values:
-            return convert(random.standard_normal(shape), stored)
-        reach = 2 if self.small_values else 255
-        low, high = max(form.lowest, -reach), min(form.largest, reach)
-        return convert(random.integers(int(low), int(high), shape, endpoint=True), stored)
+        return drawn(self._random(seed), shape, fed, stored, small=self.small_values)
+
+    def _scales(
+        self, inputs: dict[str, Guarded], shapes: dict[str, tuple[int, ...]]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The scales as `mma` takes them, and spread over their operands. They join `inputs`."""
+        arguments, spread = {}, {}
+        for seed, (name, shape) in enumerate(shapes.items(), 5):
+            if scaling := getattr(self, name):
+                values, spread[name] = scale_for(
+                    self._random(seed), scaling, shape, self.scale_type
+                )
+                inputs[name] = Guarded(values, self.scale_type, self.scales, self.device)
+                array = inputs[name].array
+                arguments[name] = array if isinstance(scaling, str) else BlockScale(array, scaling)
+        return arguments, spread
 
     def run(self) -> None:
         (m, n, k), types = self.shape, self.types
         shape = (*np.broadcast_shapes(self.a_batch, self.b_batch), m, n)
         a_type, b_type = (self.stored or each.stored_as for each in types[:2])
-        out_type = self.out_type or types.acc
+        makes_floats = self.scale_a or self.scale_b or self.activation not in (None, "relu")
+        usual = DType.F32 if makes_floats and not types.acc.is_float else types.acc
+        out_type = self.out_type or usual
         a = self._values((*self.a_batch, m, k), types.a, a_type, 1)
+        a = two_of_four(self._random(4), a) if self.sparse else a
         b = self._values((*self.b_batch, k, n), types.b, b_type, 2)
+        dense = Guarded.packed if self.packed else Guarded
         inputs = {
-            "a": Guarded(a, a_type, self.a, self.device),
-            "b": Guarded(b, b_type, self.b, self.device),
+            "a": (Guarded.sparse if self.sparse else dense)(a, a_type, self.a, self.device),
+            "b": dense(b, b_type, self.b, self.device),
         }
         c, c_type = None, self.c_type or out_type
         if self.c:
@@ -71,12 +115,14 @@ class Trial:
         out = Guarded(before, out_type, self.out, self.device)
 
         arrays = [each.array for each in inputs.values()] + [out.array] * (self.c == "out")
-        options: dict[str, Any] = {
+        scales, spread = self._scales(inputs, {"scale_a": a.shape, "scale_b": b.shape})
+        options: dict[str, Any] = scales | {
             "dtype": types[:2],
             "acc": types.acc,
             "out": out.array,
             "alpha": self.alpha,
             "beta": self.beta,
+            "activation": self.activation,
             "device": self.device,
             "instruction": self.instruction,
             "fallback": self.fallback,
@@ -89,12 +135,17 @@ class Trial:
             each.check_unchanged(name)
 
         recipe = recipe_of(explain(*arrays, **options))
-        is_inexact = recipe.instruction and recipe.instruction.numerics.model is Model.RDNA3
         expected, bound = expected_and_bound(
             *(recipe, types, a, b, c, self.alpha, self.beta, out_type),
-            exact_sums=self.small_values and not is_inexact,
+            exact_sums=self.small_values and sums_small_values_exactly(recipe),
+            activation=self.activation,
+            **spread,
         )
         compare(found, expected, bound, f"{self}\nby {recipe.instruction}: {recipe}")
+
+
+def sums_small_values_exactly(recipe: Recipe) -> bool:
+    return not (recipe.instruction and recipe.instruction.numerics.model is Model.RDNA3)
 
 
 def compare(found: NDArray[Any], expected: NDArray[Any], bound: Any, context: str) -> None:
