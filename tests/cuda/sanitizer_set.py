@@ -12,6 +12,7 @@ import matrixcore as mc
 from matrixcore._dtypes import DType
 from matrixcore._problem import Types
 from matrixcore.testing import _guarded, _promises
+from matrixcore.testing._conv_trial import ConvTrial
 from matrixcore.testing._trial import Trial
 from matrixcore_backends.cuda import CudaBackend
 from tests.forcing import forced
@@ -61,6 +62,40 @@ def trials(gpu):
         yield batch, lambda r: r.kernel == "tiny"
 
 
+def feature_trials(gpu):
+    """The same for scales, packed types, 2:4 matrices and convolutions."""
+    few, half, fp8 = replace(gpu, units=2), types("bf16 bf16 f32"), types("e4m3 e4m3 f32")
+    plain = Trial(few, half, (131, 136, 300), c="bias", alpha=0.125, out_type=DType.BF16)
+    fused = replace(plain, scale_a="row", scale_b="column", activation="gelu")
+    blocks = replace(plain, scale_a=(1, 128), scale_b=(128, 1))
+    conv = ConvTrial(few, half, (2, 72, 9, 10), (72, 3, 2), (2, 1), (1, 2), bias=True)
+    for family in ("wgmma", "mma")[gpu.arch != "sm_90" :]:
+        for trial in (
+            fused,
+            replace(fused, shape=(131, 133, 135), out="row"),
+            blocks,
+            replace(plain, sparse=True),
+            replace(plain, sparse=True, a="offset", types=types("i8 i8 i32")),
+            conv,
+            replace(conv, x=(2, 3, 9, 10), layout="nchw", out="nchw"),
+        ):
+            yield replace(trial, instruction=family), lambda r: r.cluster == (1, 1)
+    if gpu.arch == "sm_90":
+        for trial in (
+            replace(blocks, types=fp8, shape=(270, 264, 300), scale_b=(128, 128)),
+            replace(plain, sparse=True, shape=(270, 264, 300)),
+            replace(conv, x=(3, 72, 13, 12)),
+        ):
+            for pair in ((2, 1), (1, 2)):
+                yield trial, lambda r, pair=pair: r.cluster == pair
+    yield replace(blocks, device=gpu, shape=(9, 130, 1100)), lambda r: r.split_k > 1
+    for name, family in (("i4", "mma"), ("b1", "wgmma" if gpu.arch == "sm_90" else "mma")):
+        narrow = Trial(few, types(f"{name} {name} i32"), (67, 69, 1280), packed=True)
+        narrow = replace(narrow, instruction=family)
+        yield narrow, lambda r: True
+        yield replace(narrow, shape=(67, 69, 301), a="col", b="row"), lambda r: True
+
+
 def main():
     gpu = mc.device("cuda")
     # With no pool and no margins, the sanitizer knows where each array ends.
@@ -69,7 +104,7 @@ def main():
         mock.patch.object(_guarded, "_GUARD_ELEMENTS", 0),
         mock.patch.object(CudaBackend, "verification", return_value="run on hardware"),
     ):
-        for trial, is_wanted in trials(gpu):
+        for trial, is_wanted in (*trials(gpu), *feature_trials(gpu)):
             with forced(lambda recipes, is_wanted=is_wanted: next(filter(is_wanted, recipes))):
                 trial.run()
         _promises.f32_keeps_its_whole_range(gpu)

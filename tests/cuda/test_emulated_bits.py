@@ -14,6 +14,7 @@ from matrixcore._routes import types_of
 from matrixcore.backend import convert
 from matrixcore.testing._guarded import Guarded
 from matrixcore.testing._reproducibility import compare_bits
+from matrixcore.testing._samples import scale_for
 from tests.emulation.support import corner_operands
 from tests.forcing import forced
 
@@ -23,7 +24,7 @@ FAMILIES = ("wgmma", "mma", "wmma")
 PAIRS = dict.fromkeys(
     (row.family, types_of(row))
     for row in dense_instructions(mc.device("H100"))
-    if min(row.a.bits, row.b.bits) >= 8
+    if min(row.a.bits, row.b.bits) >= 8  # narrower ones are integers, whose sums are exact
 )
 
 
@@ -166,6 +167,51 @@ def test_fallbacks(hopper, planned_for, arch, name):
     gpu = hopper if arch == "sm_90" else planned_for(arch)
     a, b = values(types.a, (77, 150), rng), values(types.b, (53, 150), rng).T
     agree(gpu, types, a, b, emulated=f"emulated:{arch}", fallback=True)
+
+
+def scales(rng, a, b, **scalings):
+    found = {}
+    for (name, scaling), operand in zip(scalings.items(), (a, b), strict=True):
+        factors = scale_for(rng, scaling, operand.shape, DType.F32)[0]
+        found[name] = factors if isinstance(scaling, str) else mc.BlockScale(factors, scaling)
+    return found
+
+
+@pytest.mark.parametrize("name", ["bf16", "e4m3", "i8", "f32", "f64"])
+@pytest.mark.parametrize("n", [53, 64], ids=["by pieces", "by the copy engine"])
+def test_scales_and_relu(hopper, name, n):
+    types, rng = usual(name), np.random.default_rng(9)
+    a, b = values(types.a, (2, 77, 395), rng), values(types.b, (n, 395), rng).T
+    options = scales(rng, a, b, scale_a="row", scale_b="column") | {"alpha": 0.3, "beta": -1.7}
+    agree(hopper, types, a, b, **options)
+    agree(hopper, types, a, b, values(DType.F32, (n,), rng), activation="relu", **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "name"), [("wgmma", "bf16"), ("wgmma", "e4m3"), ("wgmma", "i8"), ("mma", "bf16")]
+)
+def test_block_scales(hopper, family, name):
+    types, rng = usual(name), np.random.default_rng(10)
+    a, b = values(types.a, (2, 150, 395), rng), values(types.b, (136, 395), rng).T
+    c = values(DType.F32, (136,), rng)
+    for left, right in (((1, 128), (128, 128)), ((128, 128), (128, 1)), ((1, 256), "column")):
+        options = scales(rng, a, b, scale_a=left, scale_b=right)
+        agree(hopper, types, a, b, c, alpha=0.3, activation="relu", instruction=family, **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [("wgmma", "bf16"), ("wgmma", "e4m3"), ("wgmma", "tf32"), ("mma", "bf16"), ("mma", "f64")],
+)
+@pytest.mark.parametrize("channels", [3, 80])
+def test_convolutions(hopper, family, name, channels):
+    types, rng = usual(name), np.random.default_rng(12)
+    x, w = values(types.a, (2, channels, 9, 8), rng), values(types.b, (24, channels, 3, 2), rng)
+    arrays = x, w, values(types.acc, (24,), rng)
+    options = {"dtype": name, "instruction": family, "reproducible": True, "activation": "relu"}
+    options |= {"stride": (2, 1), "padding": (1, 2), "alpha": 0.3}
+    found, expected = (mc.conv2d(*arrays, device=each, **options) for each in (hopper, EMULATED))
+    compare_bits(found, expected, str(mc.explain(*arrays, device=hopper, **options)))
 
 
 SIZES = st.one_of(st.integers(1, 40), st.integers(1, 700))

@@ -25,13 +25,20 @@ def rows_of(arch):
         if not row.sparse
         and not row.block_scaled
         and row.family != "tcgen05"
-        and min(row.a.bits, row.b.bits) >= 8
         and (row.family == "wmma" or row.fragment("d"))
     ]
 
 
 def pin(row):
     return "wgmma" if row.family == "wgmma" else row.name
+
+
+def with_narrow_types(trial):
+    """Types under 8 bits are read in place, over their whole range and as many stages as bytes."""
+    (m, n, k), bits = trial.shape, trial.types.a.bits
+    if bits >= 8:
+        return trial
+    return replace(trial, shape=(m, n, k * 8 // bits), packed=True, small_values=False)
 
 
 def few_units(device):
@@ -47,7 +54,7 @@ def test_every_tile(hopper, row, a, b):
         Trial(hopper, types_of(row), shape, a, b, instruction=pin(row)).run()
         return
     trial = Trial(few_units(hopper), types_of(row), (336, 400, 528), a, b, instruction=pin(row))
-    run_every_candidate(trial)
+    run_every_candidate(with_narrow_types(trial))
     if row.numerics.short_accumulator:
         run_every_candidate(replace(trial, fast_accum=True))
 
@@ -134,7 +141,7 @@ def test_every_recipe_gives_the_same_bits_each_time(hopper, dtype, shape):
 def test_other_generations(planned_for, arch, row):
     for a, b in LAYOUTS if row.a.bits in (16, 64) else LAYOUTS[1:2]:
         trial = Trial(planned_for(arch), types_of(row), (144, 272, 592), a, b, instruction=row.name)
-        run_every_candidate(trial)
+        run_every_candidate(with_narrow_types(trial))
 
 
 @pytest.mark.parametrize("arch", ["sm_60", "sm_70", "sm_75", "sm_86"])
