@@ -27,8 +27,8 @@ from matrixcore_backends.cuda import nvrtc
 SETS = {
     "fit": (170, 0, 2e-3),
     "held-out": (110, 0, 2e-3),
-    "picks": (240, 5e-6, 2e-2),
-    "unseen": (320, 5e-6, 2e-2),
+    "picks": (520, 5e-6, 2e-2),
+    "unseen": (400, 5e-6, 2e-2),
 }
 TYPES = ["bf16"] * 8 + ["f16", "e4m3", "e4m3", "i8", "i8", "tf32", "f32", "f64"]
 # Ranges of batch, M, N and K.
@@ -61,8 +61,9 @@ def draw(rng, kind):
 
 
 def products(name, device):
-    rng, found = random.Random(name), []
     count, shortest, longest = SETS[name]
+    # A set that a change of the model was judged on is spent. Another count draws a new one.
+    rng, found = random.Random(f"{name} {count}"), []
     while len(found) < count:
         each = draw(rng, list(KINDS)[len(found) % len(KINDS)])
         if shortest <= mc.predict(each.op, device=device).seconds < longest:
@@ -85,6 +86,7 @@ def decisions(name, each, device):
 def microseconds(name, each, device):
     import torch
 
+    from matrixcore._bench.graphs import in_turns
     from matrixcore._bench.torch_rig import TorchRig
 
     options = decisions(name, each, device)
@@ -99,7 +101,7 @@ def microseconds(name, each, device):
 
     calls = [caller(option.load()) for option in options]
     expected = options[0].candidates[0].estimate.seconds
-    times = TorchRig(device, each).in_turns(calls, 5, expected, graph_seconds=4e-4)
+    times = in_turns(calls, TorchRig(device, each).sets, 5, expected, graph_seconds=4e-4)
     return {
         key_of(option.recipe): round(median(rounds) * 1e6, 2)
         for option, rounds in zip(options, times, strict=True)

@@ -1,32 +1,22 @@
-"""Timing against the vendor's library through PyTorch: CUDA graphs that take turns."""
+"""Timing against the vendor's library through PyTorch."""
 
-import math
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from matrixcore._bench.graphs import ROUNDS, Call, in_turns, set_count
 from matrixcore._bench.rig import Rig, Timings
 from matrixcore._bench.suite import Item
 from matrixcore._dtypes import DType
 from matrixcore._hardware import Device
 from matrixcore._multiplying import mma
-from matrixcore._problem import ceil_div, round_up
-
-_CACHE_MULTIPLE = 3  # the inputs that rotate add up to this many times the L2
-_MOST_SETS = 128
-_MOST_CALLS = 256
-_ROUNDS = 31
 
 
 class Operands(NamedTuple):
     a: Any
     b: Any
     out: Any
-
-
-Call = Callable[[Operands], object]
 
 
 def _type(dtype: DType) -> Any:
@@ -43,9 +33,7 @@ class TorchRig(Rig):
         self._random = torch.Generator(self._gpu).manual_seed(0)
         self.sets = [self._operands()]
         size = sum(each.numel() * each.element_size() for each in self.sets[0])
-        cache = torch.cuda.get_device_properties(self._gpu).L2_cache_size
-        count = min(max(ceil_div(_CACHE_MULTIPLE * cache, max(size, 1)), 2), _MOST_SETS)
-        self.sets += [self._operands() for _ in range(count - 1)]
+        self.sets += [self._operands() for _ in range(set_count(size) - 1)]
         self._one = torch.ones((), device=self._gpu)
 
     def _matrices(self, rows: int, columns: int, order: str) -> Any:
@@ -112,45 +100,11 @@ class TorchRig(Rig):
             for part, whole in zip(picked, x, strict=True)
         ]
 
-    def graph(self, call: Call, count: int) -> Any:
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
-            call(self.sets[0])
-            graph.capture_begin()
-            try:
-                for index in range(count):
-                    call(self.sets[index % len(self.sets)])
-            finally:
-                graph.capture_end()
-        torch.cuda.synchronize()
-        return graph
-
-    def in_turns(
-        self, calls: Sequence[Call], rounds: int, seconds: float, graph_seconds: float = 2e-3
-    ) -> list[list[float]]:
-        """Each call's seconds in each round. `seconds` is roughly what one call takes."""
-        count = round_up(min(math.ceil(graph_seconds / seconds), _MOST_CALLS), len(self.sets))
-        graphs = [self.graph(call, count) for call in calls]
-        events: list[list[Any]] = [[] for _ in calls]
-        # The clock swings under a power limit, and a fixed order could fall in step with it.
-        shuffler = random.Random(0)
-        # Everything is queued before any of it is read, so the GPU never waits for the host.
-        for _ in range(rounds + 1):
-            for index in shuffler.sample(range(len(calls)), len(calls)):
-                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-                start.record()
-                graphs[index].replay()
-                end.record()
-                events[index].append((start, end))
-        torch.cuda.synchronize()
-        return [[s.elapsed_time(e) / 1e3 / count for s, e in each[1:]] for each in events]
-
     def time(self, with_peer: bool, expected_seconds: float) -> Timings:
         calls: list[Call] = [self.ours, *[self.theirs] * with_peer]
         if with_peer and self.item.group == "odd":
             calls.append(self.theirs_padded)
-        return Timings(*self.in_turns(calls, _ROUNDS, expected_seconds))
+        return Timings(*in_turns(calls, self.sets, ROUNDS, expected_seconds))
 
 
 def _bits(dtype: DType) -> int:

@@ -151,6 +151,7 @@ class Epilogue:
     is_integer: I32
     is_column_major: I32
     has_aligned_rows: I32
+    has_extras: I32  # `c`, a scale or an activation: the plain product skips all with one branch
     gate: Gate
 
     @classmethod
@@ -161,6 +162,7 @@ class Epilogue:
         *,
         bare_sums: bool = False,
     ) -> "Epilogue":
+        activation = None if bare_sums else problem.activation
         rows, columns = (
             Strided.of(scale.values)
             if scale and not (bare_sums or problem.has_block_scales)
@@ -182,7 +184,8 @@ class Epilogue:
             problem.epilogue is DType.I32,
             problem.out.is_column_major,
             problem.out.has_aligned_rows(),
-            Gate.of(None if bare_sums else problem.activation),
+            bool(problem.c or rows.data or columns.data or activation),
+            Gate.of(activation),
         )
 
 

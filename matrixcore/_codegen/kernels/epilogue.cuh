@@ -116,9 +116,12 @@ DEVICE void scale_run(const Epilogue& e, const Destination& to, Value (&values)[
   }
 }
 
+template <class Value>
+constexpr Type kTypeOf = kSame<Value, double> ? kF64 : kSame<Value, int> ? kI32 : kF32;
+
 template <class Value, int kCount>
-DEVICE void finish_in(const Epilogue& e, const Destination& to, Value (&values)[kCount], Run run) {
-  constexpr Type kOwn = kSame<Value, double> ? kF64 : kSame<Value, int> ? kI32 : kF32;
+DEVICE void add_extras(const Epilogue& e, const Destination& to, Value (&values)[kCount], Run run) {
+  constexpr Type kOwn = kTypeOf<Value>;
   const Value alpha = coefficient<Value>(e.alpha), beta = coefficient<Value>(e.beta);
   if constexpr (kOwn != kI32) {
     if (has_scales(e)) scale_run(e, to, values, run);
@@ -132,9 +135,19 @@ DEVICE void finish_in(const Epilogue& e, const Destination& to, Value (&values)[
     UNROLL for (int i = 0; i < kCount; ++i)
       values[i] = fused_multiply_add(alpha, values[i], multiply(beta, c[i]));
   } else {
-    UNROLL for (int i = 0; i < kCount; ++i) values[i] = multiply(alpha, values[i]);
+    UNROLL for (Value& value : values) value = multiply(alpha, value);
   }
   activate<Value>(values, e.gate);
+}
+
+template <class Value, int kCount>
+DEVICE void finish_in(const Epilogue& e, const Destination& to, Value (&values)[kCount], Run run) {
+  constexpr Type kOwn = kTypeOf<Value>;
+  if (e.has_extras) {
+    add_extras(e, to, values, run);
+  } else {
+    UNROLL for (Value& value : values) value = multiply(coefficient<Value>(e.alpha), value);
+  }
   char* at = to.out + run.start(e.out);
   if (kOwn != kF32 || e.out.type == kF32) write_run<kOwn>(values, at, run.step(e.out), run.live);
   else if (e.out.type == kF16) write_run<kF16>(values, at, run.step(e.out), run.live);

@@ -76,13 +76,12 @@ def _convolution_maps(ready: Problem, recipe: Recipe) -> list[tuple[TensorMapSpe
     assert convolution
     assert row
     assert tile
-    down, across = recipe.cluster
     rounds = _rounds(row, recipe.a)
-    images = TensorMapSpec.of_images(ready.a, convolution, STAGE_BYTES, tile.m // across, rounds)
+    images = TensorMapSpec.of_images(ready.a, convolution, STAGE_BYTES, tile.m, rounds)
     # The taps are a batch of their own, so that a stage ends in zeros where its channels do.
     channels, taps = convolution.channels, convolution.taps
     by_tap = replace(ready.b.transposed(), columns=channels, batch_strides=(0, channels))
-    filters = _operand_map(by_tap, (1, taps), row, recipe.b, tile.n, down)
+    filters = _operand_map(by_tap, (1, taps), row, recipe.b, tile.n, 1)
     return [(images, tile.m * STAGE_BYTES), filters]
 
 

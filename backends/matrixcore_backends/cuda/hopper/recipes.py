@@ -50,11 +50,10 @@ _PROMOTING_TILES = (
 # Uncommon types get a large tile and a small one, which keeps the set of kernels small.
 _FEW_TILES = ((128, 128, True), (64, 64, True))
 _FEW_PROMOTING_TILES = ((128, 128, False),)
-# Many convolutions have few filters. These come on top of the usual tiles.
-_CONVOLVING_TILES = ((256, 64, False), (128, 64, True))
-# A sparse A is half as large, so tall tiles load the least.
-_SPARSE_TILES = ((128, 256, False), (256, 192, False), (256, 128, False), (128, 64, False))
-_SCALING_TILES = tuple(shape for shape in _PROMOTING_TILES if shape[1] != 64)
+# Many convolutions have few filters. This comes on top of the usual tiles.
+_CONVOLVING_TILES = ((128, 64, True),)
+_SPARSE_TILES = ((128, 256, False), (256, 128, False), (128, 64, False))
+_SCALING_TILES = ((256, 128, False), (128, 128, False), (128, 32, False))
 
 
 def _is_common(row: Instruction) -> bool:
@@ -69,7 +68,7 @@ def _shapes(recipe: Recipe) -> tuple[tuple[int, int, bool], ...]:
     if recipe.block_scaled:
         return _SCALING_TILES if is_common and row.a.bits == 8 else _FEW_PROMOTING_TILES
     if row.sparse:
-        usable = _SPARSE_TILES[2:] if recipe.promote_every else _SPARSE_TILES
+        usable = _SPARSE_TILES[1:] if recipe.promote_every else _SPARSE_TILES
         return usable if is_common else _FEW_PROMOTING_TILES
     if recipe.promote_every:
         return _PROMOTING_TILES if is_common else _FEW_PROMOTING_TILES
@@ -90,6 +89,8 @@ def _tiled(arch: Architecture, base: Recipe) -> list[Recipe]:
 
 def _clusters(problem: Problem, tile: Tile) -> list[tuple[int, int]]:
     """No cluster, and the pairs that share the larger of their two operand tiles."""
+    if problem.convolution:  # whose pairs measured slower
+        return [(1, 1)]
     down, across = problem.m > tile.m, problem.n > tile.n
     shares_b = down and (tile.n >= tile.m or not across)
     shares_a = across and (tile.m >= tile.n or not down)

@@ -17,6 +17,10 @@ DEVICE void expect_bytes(u32 barrier, u32 bytes) {
                : "memory");
 }
 
+DEVICE void arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
 // Arrives at the barrier of the cluster's block `rank`, if there is one.
 DEVICE void arrive_at_rank(u32 barrier, u32 rank, u32 cluster_size) {
   asm volatile("{ .reg .pred exists; .reg .b32 remote; setp.lt.u32 exists, %1, %2;\n"
@@ -74,17 +78,10 @@ DEVICE void load_box_for_pair(u32 to, const TensorMap& map, Box box, u32 barrier
 }
 
 // One tap's channels of successive pixels. `box` has a channel, and the first window's corner.
-DEVICE void load_window(u32 to, const TensorMap& map, Box box, u16 across, u16 down, u32 barrier,
-                        bool for_pair) {
-  asm volatile("{ .reg .pred pair; setp.ne.b32 pair, %10, 0;\n"
-               "@!pair cp.async.bulk.tensor.4d.shared::cluster.global.im2col"
-               ".mbarrier::complete_tx::bytes.L2::cache_hint"
-               " [%6], [%0, {%1, %2, %3, %4}], [%7], {%8, %9}, %5;\n"
-               "@pair cp.async.bulk.tensor.4d.shared::cluster.global.im2col"
-               ".mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
-               " [%6], [%0, {%1, %2, %3, %4}], [%7], {%8, %9}, %11, %5; }"
-               ::BOX_OPERANDS, "r"(to), "r"(barrier), "h"(across), "h"(down), "r"(int(for_pair)),
-               "h"(u16(3)) : "memory");
+DEVICE void load_window(u32 to, const TensorMap& map, Box box, u16 across, u16 down, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               ".L2::cache_hint [%6], [%0, {%1, %2, %3, %4}], [%7], {%8, %9}, %5;"
+               ::BOX_OPERANDS, "r"(to), "r"(barrier), "h"(across), "h"(down) : "memory");
 }
 
 DEVICE void load_bytes(u32 to, const char* from, u32 size, i64 cache_policy, u32 barrier,
@@ -98,25 +95,21 @@ DEVICE void load_bytes(u32 to, const char* from, u32 size, i64 cache_policy, u32
                "h"(u16(3)) : "memory");
 }
 
-DEVICE void load_word(u32 to, const char* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+DEVICE void store_shared(u32 address, float value) {
+  asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
 }
-// One of the barrier's arrivals, made when this thread's words have come.
-DEVICE void arrive_once_loaded(u32 barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
-}
-DEVICE void await_loaded_words() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-template <class Value> DEVICE Value load_shared(u32 address) {
-  u32 word;
-  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
-  return bit_cast<Value>(word);
-}
-DEVICE Vector<float, 2> load_shared_pair(u32 address) {
-  Vector<float, 2> pair;
-  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
-               : "=f"(pair.at[0]), "=f"(pair.at[1]) : "r"(address) : "memory");
-  return pair;
+template <class Value, int kCount> DEVICE Vector<Value, kCount> load_shared(u32 address) {
+  u32 x[kCount];
+  if constexpr (kCount == 1)
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(x[0]) : "r"(address) : "memory");
+  else if constexpr (kCount == 2)
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(x[0]), "=r"(x[1]) : "r"(address) : "memory");
+  else
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(address) : "memory");
+  return bit_cast<Vector<Value, kCount>>(x);
 }
 
 DEVICE void prefetch(const char* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }

@@ -6,8 +6,6 @@
 #include "wgmma_loops.cuh"
 #include "wgmma_producer.cuh"
 
-constexpr int kGroupThreads = 128;
-
 DEVICE void consume(const Arguments& args, const Cluster& cluster, Ring ring, int warp) {
   const int consumer = warp / 4, lane = thread_index() % kLanes;
   const int own_row = kPingpong ? 0 : consumer * kRowBlocks * 64;
@@ -25,7 +23,7 @@ DEVICE void consume(const Arguments& args, const Cluster& cluster, Ring ring, in
     const Epilogue& epilogue = args.epilogue;
     const int row = cluster.row(args, work) + own_row + warp % 4 * 16;
     const int column = cluster.column(args, work);
-    prefetch_vectors(epilogue, work.outer, work.inner, row, column, lane);
+    if (epilogue.has_extras) prefetch_vectors(epilogue, work.outer, work.inner, row, column, lane);
 
     Rows sums[kRowBlocks];
     if constexpr (kPromotes) {
@@ -58,11 +56,6 @@ DEVICE void consume(const Arguments& args, const Cluster& cluster, Ring ring, in
   if (lane == 0) await_store_reads<0>();
 }
 
-template <class Args>
-DEVICE void produce_any_factors(const Args& args, const Cluster& cluster, const Ring& ring) {
-  if constexpr (kBlockScaled) produce_factors(args, cluster, ring, thread_index() - kLanes);
-}
-
 KERNEL(3 * kGroupThreads, 1) {
   const Cluster cluster(args);
   const int warp = warp_index();
@@ -76,7 +69,7 @@ KERNEL(3 * kGroupThreads, 1) {
   if (warp == 1) {
     if (thread_index() % kLanes < kStages) {
       const Ring own = {ring.base, u32(thread_index() % kLanes)};
-      initialise_barrier(own.full(), 1 + kFactorThreads);
+      initialise_barrier(own.full(), 1 + kFactorWarps);
       initialise_barrier(own.empty(), 4 * kSharers * cluster.size);
     }
     publish_barriers();
@@ -86,8 +79,12 @@ KERNEL(3 * kGroupThreads, 1) {
 
   if (warp < 4) {
     give_up_registers<40>();
-    if (warp == 0 && is_elected()) produce(args, cluster, ring);
-    if (warp > 0) produce_any_factors(args, cluster, ring);
+    if (warp > 0) {
+      produce_any_factors(args, cluster, ring, warp);
+    } else if (is_elected()) {
+      if (kMayConvolve && args.taps.pixels.value) produce<true>(args, cluster, ring);
+      else produce<false>(args, cluster, ring);
+    }
   } else {
     claim_registers<232>();
     consume(args, cluster, ring, warp - 4);

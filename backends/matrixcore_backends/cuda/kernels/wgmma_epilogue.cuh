@@ -136,15 +136,19 @@ DEVICE void store_by_map(Rows& words, const Arguments& args, const Destination& 
                          Box spot, int lane) {
   const Epilogue& e = args.epilogue;
   if (kTotalType == kI32 && e.is_integer) {
-    scale_and_add<int>(words, e, to.c, spot, lane);
-    activate<int>(words, e.gate);
+    if (e.has_extras || e.alpha.whole != 1) {
+      scale_and_add<int>(words, e, to.c, spot, lane);
+      activate<int>(words, e.gate);
+    }
   } else {
     if constexpr (kTotalType == kI32) {
       UNROLL for (Word& word : words) word = bit_cast<Word>(float(word));
     }
-    if (!kBlockScaled && has_scales(e)) apply_scales(words, e, to, spot, lane);
-    scale_and_add<float>(words, e, to.c, spot, lane);
-    activate<float>(words, e.gate);
+    if (e.has_extras || e.alpha.single != 1) {
+      if (!kBlockScaled && has_scales(e)) apply_scales(words, e, to, spot, lane);
+      scale_and_add<float>(words, e, to.c, spot, lane);
+      activate<float>(words, e.gate);
+    }
   }
   if (e.out.type == kBF16) store_16_bits<kBF16>(words, args.out, slabs, spot, lane);
   else if (e.out.type == kF16) store_16_bits<kF16>(words, args.out, slabs, spot, lane);

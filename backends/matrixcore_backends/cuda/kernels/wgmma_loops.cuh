@@ -1,15 +1,11 @@
 // A consumer's loops over K: sums that stay in the unit, and sums that are promoted.
 #include "wgmma_ring.cuh"
 
-constexpr int kSharers = kPingpong ? 1 : 2;  // consumers that read each stage
-constexpr int kRowBlocks = kTileM / 64 / kSharers;
-static_assert(kRowBlocks <= 2, "a consumer has 64 or 128 rows");
-
 // What a sparse instruction needs in registers, for one stage.
 struct Positions {
   u32 words[kRowBlocks][kTerms];
 
-  DEVICE void load(const Ring& ring, int row) {
+  DEVICE Positions(const Ring& ring, int row) {
     UNROLL for (int block = 0; block < kRowBlocks; ++block)
       UNROLL for (int term = 0; term < kTerms; ++term)
         words[block][term] = StagedA::positions(ring.data(), row + 64 * block, term);
@@ -29,30 +25,31 @@ DEVICE void multiply_rows(Rows& sums, const Ring& ring, int row, const u32 (&pos
 // Leaves the last stage's instructions running, and returns the barrier that frees that stage.
 DEVICE u32 multiply_in_place(Rows (&sums)[kRowBlocks], Ring& ring, int stages, int row,
                              u32 cluster_size, int lane) {
-  Positions positions;
   u32 in_use = 0;
   NO_UNROLL for (int stage = 0; stage < stages; ++stage, ring.advance()) {
     await_phase(ring.full(), ring.phase);
-    Positions coming;
-    coming.load(ring, row);
-    // The assembler lets no register of an instruction change while another is in flight, so a
-    // sparse stage starts once the last has ended. The other consumer fills the gap.
-    if constexpr (kIsSparse) await_products<0>();
-    positions = coming;
-    if constexpr (kIsSparse) UNROLL for (auto& block : positions.words) pin(block);
+    const Positions positions(ring, row);
     begin_products();
     UNROLL for (int block = 0; block < kRowBlocks; ++block)
       multiply_rows(sums[block], ring, row + 64 * block, positions.words[block], stage > 0);
     commit_products();
-    if constexpr (!kIsSparse) await_products<1>();
-    arrive_at_rank(in_use, lane, stage > 0 ? cluster_size : 0);
+    if constexpr (kIsSparse) {
+      // The unit reads the positions' registers as it runs, and the assembler would let the next
+      // stage's overwrite them. The other consumer fills the gap.
+      await_products<0>();
+      arrive_at_rank(ring.empty(), lane, stage < stages - 1 ? cluster_size : 0);
+    } else {
+      await_products<1>();
+      arrive_at_rank(in_use, lane, stage > 0 ? cluster_size : 0);
+    }
     in_use = ring.empty();
   }
   return in_use;
 }
 
 enum class Factors { kNone, kByGroup, kByColumn };
-constexpr int kGroupColumns = 32;  // kByGroup: so many neighbouring columns share a scale
+// kByGroup: so many neighbouring columns share a scale, wherever the tile starts.
+constexpr int kGroupColumns = smaller(kTileN & -kTileN, 128), kGroups = kTileN / kGroupColumns;
 
 // Each stage's sums start from zero and are then added in f32, since the unit's own additions
 // truncate and block scales change. While one consumer adds, the other keeps the unit busy.
@@ -60,51 +57,52 @@ template <Factors kFactors>
 DEVICE void multiply_and_promote(Rows (&sums)[kRowBlocks], Ring& ring, int stages, int row,
                                  u32 cluster_size, int lane) {
   UNROLL for (Rows& block : sums) UNROLL for (Word& sum : block) sum = 0;
-  const u32 own_rows = 4 * (row + warp_index() % 4 * 16 + lane / 4);
+  // The shuffle stops the compiler from working this out afresh in every stage.
+  const u32 own_rows = !kBlockScaled ? 0 : __shfl_sync(
+      0xffffffff, (u32(thread_index()) - kGroupThreads) / 4 * 4 * kOwnRows, lane);
   Rows fresh;
   NO_UNROLL for (int stage = 0; stage < stages; ++stage, ring.advance()) {
     await_phase(ring.full(), ring.phase);
-    Positions positions;
-    positions.load(ring, row);
+    // Shared memory answers slowly once the unit is reading it, so these come first.
+    const Positions positions(ring, row);
     const u32 columns = ring.factors() + 4 * kTileM;
+    Vector<float, kOwnRows> by_row;
+    float by_group[kGroups];
+    if constexpr (kFactors != Factors::kNone)
+      by_row = load_shared<float, kOwnRows>(ring.factors() + own_rows);
+    if constexpr (kFactors == Factors::kByGroup) {
+      UNROLL for (int group = 0; group < kGroups; ++group)
+        by_group[group] = load_shared<float, 1>(columns + 4 * kGroupColumns * group).at[0];
+    }
+
     UNROLL for (int block = 0; block < kRowBlocks; ++block) {
       pin(fresh);
       begin_products();
       multiply_rows(fresh, ring, row + 64 * block, positions.words[block], false);
       commit_products();
-
-      float by_row[2], by_group[kTileN / kGroupColumns][2];
-      if constexpr (kFactors != Factors::kNone) {
-        UNROLL for (int half = 0; half < 2; ++half)
-          by_row[half] = load_shared<float>(ring.factors() + own_rows + 4 * (64 * block + 8 * half));
-      }
-      if constexpr (kFactors == Factors::kByGroup) {
-        UNROLL for (int group = 0; group < kTileN / kGroupColumns; ++group) {
-          const float shared = load_shared<float>(columns + 4 * kGroupColumns * group);
-          UNROLL for (int half = 0; half < 2; ++half)
-            by_group[group][half] = multiply(by_row[half], shared);
-        }
-      }
       await_products<0>();
       pin(fresh);
       const bool is_last = block == kRowBlocks - 1;
-      if (is_last && kFactors != Factors::kByColumn) release_stage(ring, lane, cluster_size);
+      if (is_last && kFactors != Factors::kByColumn)
+        arrive_at_rank(ring.empty(), lane, cluster_size);
 
       Vector<float, 2> pair;
       UNROLL for (int i = 0; i < Instruction::d_words; ++i) {
         const float part = float(fresh[i]), total = bit_cast<float>(sums[block][i]);
-        float factor = 1;
-        if constexpr (kFactors == Factors::kByGroup) {
-          factor = by_group[2 * i / kGroupColumns][i / 2 % 2];
-        } else if constexpr (kFactors == Factors::kByColumn) {
-          if (i % 4 == 0) pair = load_shared_pair(columns + 8 * (i + lane % 4));
-          factor = multiply(by_row[i / 2 % 2], pair.at[i % 2]);
+        if constexpr (kFactors == Factors::kNone) {
+          sums[block][i] = bit_cast<Word>(add(total, part));
+        } else {
+          constexpr bool kHasPairs = kFactors == Factors::kByColumn;
+          if (kHasPairs && i % 4 == 0) pair = load_shared<float, 2>(columns + 8 * (i + lane % 4));
+          const float column = kHasPairs ? pair.at[i % 2] : by_group[i / 4 * 8 / kGroupColumns];
+          const float factor = multiply(by_row.at[2 * block + i / 2 % 2], column);
+          sums[block][i] = bit_cast<Word>(fused_multiply_add(factor, part, total));
         }
-        sums[block][i] = bit_cast<Word>(kFactors == Factors::kNone
-                                            ? add(total, part)
-                                            : fused_multiply_add(factor, part, total));
       }
-      if (is_last && kFactors == Factors::kByColumn) release_stage(ring, lane, cluster_size);
+      if (is_last && kFactors == Factors::kByColumn) {
+        warp_barrier();
+        arrive_at_rank(ring.empty(), lane, cluster_size);
+      }
     }
   }
 }

@@ -48,29 +48,27 @@ DEVICE void load_matrices(const Arguments& args, const Cluster& cluster, const W
 }
 
 // The copy engine walks the pixels itself, and fills in the padding. The taps are B's batch.
-template <class Args>
-DEVICE void load_pixels(const Args& args, const Cluster& cluster, const Work& work, Ring& ring) {
-  const bool is_shared = args.cluster_n > 1;
-  const int skipped = is_shared ? cluster.rank * (kTileM / 2) : 0;
+DEVICE void load_pixels(const Arguments& args, const Cluster& cluster, const Work& work,
+                        Ring& ring) {
   const Corner corner =
-      Corner::of(args.taps, work.inner * args.epilogue.m + cluster.row(args, work) + skipped);
+      Corner::of(args.taps, work.inner * args.epilogue.m + cluster.row(args, work));
   NO_UNROLL for (int stage = 0; stage < work.stages; ++stage, ring.advance()) {
     const Tap tap = Tap::of(args.taps, (work.first_stage + stage) * kStageK);
     const Box pixels = {tap.channel, corner.column, corner.row, corner.image, args.a_policy};
     claim_stage(args, ring);
-    load_window(ring.data() + skipped * kStageBytes, args.a, pixels, tap.across, tap.down,
-                ring.full(), is_shared);
+    load_window(ring.data(), args.a, pixels, tap.across, tap.down, ring.full());
     load_b(args, cluster, ring,
            {tap.channel, cluster.column(args, work), tap.index, 0, args.b_policy});
   }
 }
 
+template <bool kConvolves>
 DEVICE void produce(const Arguments& args, const Cluster& cluster, Ring ring) {
   Work work = locate(args.tiling, cluster.first);
   await_earlier_kernels();
   for (u32 index = cluster.first; index < args.tiling.count;
        work = locate(args.tiling, index += cluster.stride)) {
-    if (kMayConvolve && args.taps.pixels.value) load_pixels(args, cluster, work, ring);
+    if constexpr (kConvolves) load_pixels(args, cluster, work, ring);
     else load_matrices(args, cluster, work, ring);
   }
   // The block must outlive its peer's arrivals at its barriers.
@@ -81,34 +79,40 @@ DEVICE void produce(const Arguments& args, const Cluster& cluster, Ring ring) {
 }
 
 // Each stage gets a factor for every row and then every column of the tile, whatever the blocks
-// and strides. `thread` counts from 0 to kFactorThreads.
-template <class Args>
+// and strides. They pass through registers, which measured faster than asynchronous copies.
+template <bool kRows, int kThreads, class Args>
 DEVICE void produce_factors(const Args& args, const Cluster& cluster, Ring ring, int thread) {
-  constexpr int kEach = (kTileM + kTileN + kFactorThreads - 1) / kFactorThreads;
-  static const __device__ float one = 1;
+  constexpr int kEach = (kRows ? kTileM : kTileN) / kThreads;
+  const auto& factors = args.factors[!kRows];
   await_earlier_kernels();
   for (u32 index = cluster.first; index < args.tiling.count; index += cluster.stride) {
     const Work work = locate(args.tiling, index);
     const char* sources[kEach];
     UNROLL for (int i = 0; i < kEach; ++i) {
-      const int line = thread + i * kFactorThreads;
-      const bool is_row = line < kTileM;
-      const int first = is_row ? cluster.row(args, work) : cluster.column(args, work) - kTileM;
-      const char* const found = factors_of_line(args.factors[!is_row], work, first + line,
-                                                is_row ? args.epilogue.m : args.epilogue.n);
-      sources[i] = found ? found : reinterpret_cast<const char*>(&one);
+      const int slot = thread + i * kThreads;
+      const int line = kRows ? cluster.row(args, work) + row_of_slot(slot)
+                             : cluster.column(args, work) + slot;
+      sources[i] = factors_of_line(factors, work, line, kRows ? args.epilogue.m : args.epilogue.n);
     }
     NO_UNROLL for (int stage = 0; stage < work.stages; ++stage, ring.advance()) {
-      const i64 down = factor_offset(args.factors[0], work.first_stage + stage);
-      const i64 across = factor_offset(args.factors[1], work.first_stage + stage);
+      const i64 offset = factor_offset(factors, work.first_stage + stage);
+      float held[kEach];
+      UNROLL for (int i = 0; i < kEach; ++i)
+        held[i] = factors.values.data ? load<float>(sources[i] + offset) : 1.0f;
       await_phase(ring.empty(), ring.phase ^ 1);
-      UNROLL for (int i = 0; i < kEach; ++i) {
-        const int line = thread + i * kFactorThreads;
-        if (line < kTileM + kTileN)
-          load_word(ring.factors() + 4 * line, sources[i] + (line < kTileM ? down : across));
-      }
-      arrive_once_loaded(ring.full());
+      UNROLL for (int i = 0; i < kEach; ++i)
+        store_shared(ring.factors() + 4 * (!kRows * kTileM + thread + i * kThreads), held[i]);
+      warp_barrier();
+      if (thread % kLanes == 0) arrive(ring.full());
     }
   }
-  await_loaded_words();
+}
+
+// Warps 1 and 2 bring the rows' factors, and warp 3 the columns'.
+template <class Args>
+DEVICE void produce_any_factors(const Args& args, const Cluster& cluster, Ring ring, int warp) {
+  if constexpr (kBlockScaled) {
+    if (warp < 3) produce_factors<true, 2 * kLanes>(args, cluster, ring, thread_index() - kLanes);
+    else produce_factors<false, kLanes>(args, cluster, ring, thread_index() % kLanes);
+  }
 }

@@ -4,7 +4,11 @@
 using Word = Instruction::Word;
 using Rows = Word[Instruction::d_words];
 constexpr Type kTotalType = kBlockScaled ? kF32 : Instruction::sum_type;  // what the words end as
-constexpr int kConsumerWarps = 8, kSlabBytes = 16 * 128, kFactorThreads = kBlockScaled * 96;
+constexpr int kGroupThreads = 128, kConsumerWarps = 8;
+constexpr int kSlabBytes = 16 * 128, kFactorWarps = kBlockScaled * 3;
+constexpr int kSharers = kPingpong ? 1 : 2;  // consumers that read each stage
+constexpr int kRowBlocks = kTileM / 64 / kSharers;
+static_assert(kRowBlocks <= 2, "a consumer has 64 or 128 rows");
 
 using StagedB = StagedOperand<kTileN, kKMajorB>;
 constexpr int kBytesPerStage = StagedA::bytes + StagedB::bytes;
@@ -36,7 +40,9 @@ struct Ring {
   }
 };
 
-DEVICE void release_stage(const Ring& ring, int lane, u32 cluster_size) {
-  if constexpr (kBlockScaled || kIsSparse) warp_barrier();  // every lane has read it
-  arrive_at_rank(ring.empty(), lane, cluster_size);
+// Rows' factors are stored so that each four lanes of the consumers find all theirs side by side.
+constexpr int kOwnRows = 2 * kRowBlocks;
+DEVICE int row_of_slot(u32 slot) {
+  const u32 own = slot % kOwnRows, quad = slot / kOwnRows;
+  return (quad / 32 * kRowBlocks + own / 2) * 64 + quad / 8 % 4 * 16 + own % 2 * 8 + quad % 8;
 }

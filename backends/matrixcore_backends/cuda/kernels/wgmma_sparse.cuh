@@ -28,7 +28,7 @@ struct StagedA {
   // This lane's positions for one instruction on the 64 rows from `line`.
   static DEVICE u32 positions(u32 tile, int line, int term) {
     const int warp_row = u32(thread_index()) / kLanes % 4 * 16, lane = u32(thread_index()) % kLanes;
-    return load_shared<u32>(tile + line / kBlockRows * kBlockBytes +
-                            positions_offset(warp_row, term, lane));
+    return load_shared<u32, 1>(tile + line / kBlockRows * kBlockBytes +
+                               positions_offset(warp_row, term, lane)).at[0];
   }
 };
