@@ -15,6 +15,7 @@ from matrixcore._errors import Unsupported
 from matrixcore._hardware import Device
 from matrixcore._probing.prober import Prober
 from matrixcore._problem import Feature, Problem
+from matrixcore._quantization import Quantization
 from matrixcore._recipe import Kernel, Recipe, Refusal, Route, Schedule, Step
 from matrixcore._table import Instruction
 
@@ -67,6 +68,13 @@ class Runtime(ABC):
 
     @abstractmethod
     def synchronize(self, stream: int) -> None: ...
+
+    def quantizer(self, job: Quantization) -> tuple[Program, int] | None:
+        """A program for `mc.quantize`, and its workspace's bytes; or None to go through the host.
+
+        It reads the address `a`, and writes the values to `out` and the scales to `scale_a`.
+        """
+        return None
 
     def time(self, run: Callable[[], object]) -> float:
         """The seconds that `run`'s work on the default stream takes."""

@@ -12,6 +12,8 @@ from matrixcore._views import View
 
 # A smaller scale would be subnormal, and too coarse to keep the largest value in range.
 SMALLEST_SCALE = 2.0**-126
+# f32's largest value but one: with the largest, `values * scale` could round up to infinity.
+LARGEST_MAGNITUDE = (2 - 2.0**-22) * 2.0**127
 
 
 class Quantization(NamedTuple):
@@ -20,6 +22,7 @@ class Quantization(NamedTuple):
     x: View
     dtype: DType
     block: tuple[int, int] | None  # rows and columns; None for one scale over all axes
+    scale_shape: tuple[int, ...]
     by_columns: bool  # the values' matrices are column-major
     packed: bool  # the values share bytes along `packed_axis`
 
@@ -35,21 +38,22 @@ class Quantization(NamedTuple):
         return next((axis for axis in reversed(self.order) if self.x.shape[axis] > 1), -1)
 
     @property
-    def values(self) -> View:
-        """The array that holds the values, or their bytes if they are packed."""
-        if not self.packed:
-            return View.compact(self.dtype, self.x.shape, self.x.place, self.order)
-        shape = list(self.x.shape) or [1]
-        shape[self.packed_axis] = ceil_div(shape[self.packed_axis] * self.dtype.bits, 8)
-        return View.compact(DType.U8, tuple(shape), self.x.place, self.order)
+    def stored(self) -> tuple[tuple[int, ...], DType]:
+        """The shape and type of the row-major array that holds the values, its axes in `order`."""
+        shape = list(self.x.shape)
+        if self.packed:
+            shape = shape or [1]
+            shape[self.packed_axis] = ceil_div(shape[self.packed_axis] * self.dtype.bits, 8)
+        if self.by_columns:
+            shape = [shape[axis] for axis in self.order]
+        return tuple(shape), DType.U8 if self.packed else self.dtype
 
 
-def quantized(
-    x: NDArray[Any], dtype: DType, block: tuple[int, int] | None, scale_shape: tuple[int, ...]
-) -> tuple[NDArray[Any], NDArray[np.float32]]:
-    """The values and the scales of a host array."""
+def quantized(job: Quantization, x: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    """The values, not yet packed, and the scales of a host array."""
+    dtype, block = job.dtype, job.block
     if not x.size:
-        return np.empty(x.shape, dtype.numpy), np.ones(scale_shape, np.float32)
+        return np.empty(x.shape, dtype.numpy), np.ones(job.scale_shape, np.float32)
     x = convert(x, DType.F32)
     # As unsigned integers, magnitudes keep their order, and infinity and NaN come last.
     largest = np.asarray(x.view(np.uint32) & np.uint32(0x7FFFFFFF))
@@ -70,7 +74,8 @@ def quantized(
 
 
 def _scales(largest: NDArray[np.float32], dtype: DType) -> NDArray[np.float32]:
-    scale = np.maximum(largest / np.float32(dtype.number_format.largest), SMALLEST_SCALE)
+    magnitude = np.minimum(largest, np.float32(LARGEST_MAGNITUDE))
+    scale = np.maximum(magnitude / np.float32(dtype.number_format.largest), SMALLEST_SCALE)
     special = [largest == 0, ~np.isfinite(largest)]
     return np.select(special, [1, np.nan], scale).astype(np.float32)
 

@@ -1,24 +1,33 @@
 """`quantize`."""
 
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any
 
 from matrixcore import _arrays, _transfer
-from matrixcore._arrays import OWN, BlockScale, Borrowed, Library, Packed, unlabelled
+from matrixcore._arrays import OWN, BlockScale, Borrowed, Library, Packed, StreamLibrary, unlabelled
 from matrixcore._arrays.block_scale import Block, parse_block
 from matrixcore._arrays.numpy_arrays import NumPyLibrary
 from matrixcore._arrays.own_arrays import DLPackLibrary
+from matrixcore._call import ensure_usable
 from matrixcore._dtypes import CANONICAL, DType
 from matrixcore._errors import InvalidType, InvalidValue
 from matrixcore._hardware import default_fp8
 from matrixcore._lazy import refuse_lazy
 from matrixcore._places import HOST
+from matrixcore._protocol import Addresses, Program, Runtime
 from matrixcore._quantization import Quantization, packed_bytes, quantized
+from matrixcore._registry import runtime_of
 from matrixcore._scales import grid_of
 from matrixcore._selection import current_device, device_at
 from matrixcore._spellings import parse_type
 from matrixcore._views import View
 
 _TARGETS = tuple(each for each in CANONICAL if 1 < each.bits <= 8)
+_MOST_CALLS = 512
+# The short path, for GPU arrays like those of an earlier call.
+_peeks: dict[type, Callable[[Any], tuple[Hashable, int]]] = {}
+_known: dict[Hashable, "_OnDevice"] = {}
 
 
 def quantize(x: Any, dtype: object, *, block: object = None) -> tuple[Any, Any]:
@@ -39,10 +48,76 @@ def quantize(x: Any, dtype: object, *, block: object = None) -> tuple[Any, Any]:
     """
     if getattr(x, "requires_grad", False):
         x = x.detach()
+    key = None
+    try:
+        layout, address = _peeks[type(x)](x)
+        known = _known.get((layout, dtype, block))
+        key = layout, dtype, block
+    except (KeyError, TypeError, ValueError, RuntimeError):
+        known = None  # the general path takes these, or says what is wrong with them
+    if known and address >= known.lowest_address:
+        return known.run(address, x)
+
     refuse_lazy("quantize", x)
     array = _arrays.borrow(x)
-    job, scale_shape, label = _stated(array.view, array.library, dtype, block)
-    values, scale = _through_host(job, scale_shape, array, unlabelled(x))
+    library = array.library
+    job, label = _stated(array.view, library, dtype, block)
+    runtime = None
+    if job.x.place != HOST:
+        device = device_at(job.x.place)
+        ensure_usable(device)
+        runtime = runtime_of(device)
+    loaded = runtime and _loaded(runtime, job)
+    if not (runtime and loaded):
+        return _labelled(job, label, *_through_host(job, array, unlabelled(x)))
+    call = _OnDevice(job, label, library, runtime, *loaded)
+    if isinstance(library, StreamLibrary) and array.owner is x:
+        _peeks[type(x)] = library.peek
+        if len(_known) >= _MOST_CALLS:
+            _known.clear()
+        if key:
+            _known[key] = call
+    return call.run(array.address, unlabelled(x))
+
+
+@lru_cache(maxsize=_MOST_CALLS)
+def _loaded(runtime: Runtime, job: Quantization) -> tuple[Program, int] | None:
+    return runtime.quantizer(job)
+
+
+class _OnDevice:
+    """A loaded program, and all else that a call needs but for `x`'s address."""
+
+    def __init__(
+        self, job: Quantization, label: Block | None, library: Library, runtime: Runtime,
+        program: Program, workspace_bytes: int,
+    ) -> None:  # fmt: skip
+        self._job, self._label, self._library, self._runtime = job, label, library, runtime
+        self._program, self._workspace_bytes = program, workspace_bytes
+        self._stored = job.stored
+        self.lowest_address = library.lowest_address if isinstance(library, StreamLibrary) else 0
+
+    def run(self, address: int, like: Any) -> tuple[Any, Any]:
+        job, library = self._job, self._library
+        place = job.x.place
+        values, at_values = library.empty(*self._stored, place)
+        scale, at_scale = library.empty(job.scale_shape, DType.F32, place)
+        owner, workspace = None, 0
+        if self._workspace_bytes:
+            allocator = library if library.has_streams else OWN
+            owner, workspace = allocator.workspace(self._workspace_bytes, place)
+        stream = library.stream(place)
+        self._program(Addresses(address, 0, 0, at_values, at_scale), workspace, 1, 0, stream)
+        if not library.has_streams:
+            self._runtime.synchronize(stream)
+        del owner
+        if job.by_columns:
+            values = library.transposed(values, job.order)
+        values, scale = library.deliver(values, like), library.deliver(scale, like)
+        return _labelled(job, self._label, values, scale)
+
+
+def _labelled(job: Quantization, label: Block | None, values: Any, scale: Any) -> tuple[Any, Any]:
     if job.packed:
         values = Packed(values, job.dtype, job.x.shape)
     return values, scale if label is None else BlockScale(scale, label)
@@ -62,8 +137,8 @@ def _target(dtype: object, x: View) -> DType:
 
 def _stated(
     x: View, library: Library, dtype: object, block: object
-) -> tuple[Quantization, tuple[int, ...], Block | None]:
-    """What to compute, the scale's shape, and its label if it is a `BlockScale`."""
+) -> tuple[Quantization, Block | None]:
+    """What to compute, and the scale's label if it is a `BlockScale`."""
     if x.encoding == "sparse":
         raise InvalidType("`x` is a Sparse24. Quantize the dense matrix, then compress its values.")
     target = _target(dtype, x)
@@ -71,7 +146,7 @@ def _stated(
     keeps_order = library is OWN or not isinstance(library, DLPackLibrary)  # JAX does not
     by_columns = keeps_order and len(x.shape) > 1 and _is_column_major(x)
     if block is None or (isinstance(block, str) and block == "tensor"):
-        return Quantization(x, target, None, by_columns, packed), (), None
+        return Quantization(x, target, None, (), by_columns, packed), None
 
     if isinstance(block, str) and block not in ("row", "column"):
         raise InvalidValue(
@@ -89,22 +164,20 @@ def _stated(
         sizes, grid = (min(label[0], rows), min(label[1], columns)), grid_of((rows, columns), label)
     else:
         sizes, grid = ((1, columns), (rows, 1)) if block == "row" else ((rows, 1), (1, columns))
-    return Quantization(x, target, sizes, by_columns, packed), (*batch, *grid), label
+    return Quantization(x, target, sizes, (*batch, *grid), by_columns, packed), label
 
 
 def _is_column_major(x: View) -> bool:
     return min(x.shape[-2:]) > 1 and 0 < abs(x.strides[-2]) < abs(x.strides[-1])
 
 
-def _through_host(
-    job: Quantization, scale_shape: tuple[int, ...], array: Borrowed, like: Any
-) -> tuple[Any, Any]:
+def _through_host(job: Quantization, array: Borrowed, like: Any) -> tuple[Any, Any]:
     library, place = array.library, job.x.place
-    values, scale = quantized(_transfer.fetched(array), job.dtype, job.block, scale_shape)
+    values, scale = quantized(job, _transfer.fetched(array))
     if job.packed:
         values = packed_bytes(values, job.dtype.bits, job.packed_axis)
     rows = values.transpose(job.order) if job.by_columns else values
-    made = _transfer.delivered(rows, job.values.dtype, library, place, like)
+    made = _transfer.delivered(rows, job.stored[1], library, place, like)
     if job.by_columns:
         made = library.transposed(made, job.order)
     return made, _transfer.delivered(scale, DType.F32, library, place, like)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from matrixcore._codegen import tiny
+from matrixcore._codegen import quantizing, tiny
 from matrixcore._table import Architecture, Instruction
 from matrixcore.backend import Kernel
 from matrixcore_backends.cuda import hopper
@@ -13,4 +13,5 @@ def kernels(arch: Architecture) -> Iterator[tuple[Kernel, Instruction | None]]:
     """Each kernel, with the matrix instruction that it must hold."""
     yield from PORTABLE.kernels(arch)
     yield from tiny.kernels(PORTABLE, arch)
+    yield from ((kernel, None) for kernel in quantizing.kernels(PORTABLE.folder))
     yield from {hopper.kernel(arch, x): x.instruction for x in hopper.variants(arch)}.items()

@@ -11,6 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from matrixcore import DeviceError, DeviceUnavailable, OutOfMemory
+from matrixcore._codegen import quantizing
 from matrixcore._hardware import architecture_of
 from matrixcore.backend import (
     Allocation,
@@ -18,6 +19,7 @@ from matrixcore.backend import (
     Kernel,
     Problem,
     Program,
+    Quantization,
     Recipe,
     Runtime,
     Schedule,
@@ -26,6 +28,7 @@ from matrixcore.backend import (
 from matrixcore_backends.cuda import nvrtc
 from matrixcore_backends.cuda.driver import check, driver
 from matrixcore_backends.cuda.launching import CudaProgram
+from matrixcore_backends.cuda.warp_level import PORTABLE
 
 try:
     import cupy
@@ -94,6 +97,10 @@ class CudaRuntime(Runtime):
         loaded = [(step, self._function(step.kernel)) for step in steps if step.kernel]
         overlaps = "dependent_launch" in self._arch.features
         return CudaProgram(loaded, overlaps, self._activated)
+
+    def quantizer(self, job: Quantization) -> tuple[Program, int]:
+        schedule = quantizing.schedule(PORTABLE.folder, job)
+        return self.program(schedule.steps), schedule.workspace_bytes
 
     def allocate(self, size: int) -> Allocation:
         try:

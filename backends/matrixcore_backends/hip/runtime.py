@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,23 @@ from typing import Any
 from numpy.typing import NDArray
 
 from matrixcore import OutOfMemory
+from matrixcore._codegen import quantizing
 from matrixcore.backend import (
     Allocation,
     Device,
     Kernel,
     Problem,
     Program,
+    Quantization,
     Recipe,
     Runtime,
     Schedule,
+    Step,
 )
 from matrixcore_backends.hip import hiprtc
 from matrixcore_backends.hip.driver import OUT_OF_MEMORY, Driver
 from matrixcore_backends.hip.launching import HipProgram
+from matrixcore_backends.hip.matrix_cores import PORTABLE
 
 _TO_DEVICE, _TO_HOST = 1, 2  # hipMemcpyKind
 _Handle = ctypes.c_size_t * 1
@@ -69,8 +73,15 @@ class HipRuntime(Runtime):
         return int(function[0])
 
     def load(self, problem: Problem, recipe: Recipe, schedule: Schedule) -> Program:
-        steps = [(step, self._function(step.kernel)) for step in schedule.steps if step.kernel]
-        return HipProgram(self._driver, steps)
+        return self.program(schedule.steps)
+
+    def program(self, steps: Sequence[Step]) -> Program:
+        loaded = [(step, self._function(step.kernel)) for step in steps if step.kernel]
+        return HipProgram(self._driver, loaded)
+
+    def quantizer(self, job: Quantization) -> tuple[Program, int]:
+        schedule = quantizing.schedule(PORTABLE.folder, job)
+        return self.program(schedule.steps), schedule.workspace_bytes
 
     def allocate(self, size: int) -> Allocation:
         address = _Handle()
