@@ -1,6 +1,7 @@
 """`conv2d`."""
 
 import os
+from sys import modules
 from typing import Any
 
 from matrixcore._dispatch import dispatch
@@ -43,7 +44,7 @@ def conv2d(
             may also be "same" or "valid".
         groups: only 1 is supported.
 
-    The other arguments are `mma`'s.
+    The other arguments are `mma`'s. There is no backward pass.
     """
     if groups != 1:
         raise Unsupported(
@@ -53,5 +54,9 @@ def conv2d(
         dtype, acc, out_dtype, activation, device, instruction, reproducible, fast_accum, fallback,
         parse_window(stride, padding, dilation),
     )  # fmt: skip
+    if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling() is True:
+        from matrixcore.torch._compiled import untraced
+
+        return untraced(options, x, w, bias, out, None, None, alpha, 1)
     context = options, chosen.get(), os.environ.get(ENVIRONMENT_VARIABLE)
     return dispatch(context, options, x, w, bias, out, None, None, alpha, 1)

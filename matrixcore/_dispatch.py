@@ -1,5 +1,6 @@
 """Running a call, and the short path that repeats it on GPU arrays."""
 
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -25,6 +26,13 @@ def _peek_labelled(labelled: Any) -> tuple[Hashable, int]:
 
 # Filled as array classes are met. Any other class takes the general path.
 _peeks: dict[type, _Peek] = dict.fromkeys((Packed, Sparse24, BlockScale), _peek_labelled)
+
+
+def _needs_gradients(given: Arguments) -> bool:
+    for each in given[:6]:
+        if getattr(unlabelled(each), "requires_grad", None) is True and "torch" in sys.modules:
+            return bool(sys.modules["torch"].is_grad_enabled())
+    return False
 
 
 class _Known(NamedTuple):
@@ -104,6 +112,10 @@ class Dispatcher:
         return self._run_first(key, Options(*options), given)
 
     def _run_first(self, key: Any, options: Options, given: Arguments) -> Any:
+        if not self._check and _needs_gradients(given):
+            from matrixcore.torch._eager import recorded_mma
+
+            return recorded_mma(options, given)
         if not self._check and is_lazy(given):
             return lazy_product(options, given)
         invocation = Invocation.of(options, given)

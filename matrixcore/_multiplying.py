@@ -1,6 +1,7 @@
 """`mma`."""
 
 import os
+from sys import modules
 from typing import Any
 
 from matrixcore._dispatch import dispatch
@@ -31,6 +32,7 @@ def mma(
 
     Shapes follow `numpy.matmul`, and `c` broadcasts to the result. Arrays on a GPU are
     multiplied there, on the caller's stream. Host arrays go to the current device and back.
+    PyTorch tensors get a backward pass on the unit too, and torch.compile keeps the call whole.
 
     Args:
         dtype: the type fed to the unit, or a pair for A and B. Values are converted to it.
@@ -51,5 +53,9 @@ def mma(
     options = (
         dtype, acc, out_dtype, activation, device, instruction, reproducible, fast_accum, fallback
     )  # fmt: skip
+    if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling() is True:
+        from matrixcore.torch._compiled import traced_mma
+
+        return traced_mma(options, a, b, c, out, scale_a, scale_b, alpha, beta)
     context = options, chosen.get(), os.environ.get(ENVIRONMENT_VARIABLE)
     return dispatch(context, options, a, b, c, out, scale_a, scale_b, alpha, beta)

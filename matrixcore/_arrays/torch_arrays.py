@@ -22,7 +22,7 @@ _increment_version = torch.autograd.graph.increment_version
 
 
 @cache
-def _torch_type(dtype: DType) -> Any:
+def torch_type(dtype: DType) -> Any:
     found = getattr(torch, dtype.number_format.array_name, None) if dtype.bits >= 8 else None
     if found is None:
         raise InvalidType(f"PyTorch has no {dtype} tensors. Choose another out_dtype.")
@@ -81,8 +81,8 @@ class TorchLibrary(StreamLibrary):
             raise InvalidType("matrixcore takes plain dense tensors. Convert this one first.")
         if array.requires_grad and _is_grad_enabled():
             raise InvalidValue(
-                "A tensor requires gradients, and mma has no backward pass. "
-                "Call it under torch.no_grad(), or pass `tensor.detach()`."
+                "A tensor requires gradients, and only mc.mma has a backward pass. "
+                "Make this call under torch.no_grad(), or pass `tensor.detach()`."
             )
         place = torch_place(array.device)
         dtype = array_type(str(array.dtype).removeprefix("torch."))
@@ -100,7 +100,7 @@ class TorchLibrary(StreamLibrary):
 
     def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Allocation:
         try:
-            tensor = torch.empty(shape, dtype=_torch_type(dtype), device=_torch_device(place))
+            tensor = torch.empty(shape, dtype=torch_type(dtype), device=_torch_device(place))
         except RuntimeError as error:
             if not any(word in str(error) for word in ("memory", "overflow")):
                 raise

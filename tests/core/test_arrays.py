@@ -176,7 +176,7 @@ class TestPyTorch:
 
     def test_gradients_are_not_cut_in_silence(self, torch):
         weight = torch.nn.Parameter(torch.from_numpy(A))
-        with pytest.raises(ValueError, match=r"requires gradients.*no_grad"):
+        with pytest.raises(TypeError, match=r"requires gradients.*no_grad"):
             mc.mma(weight, B)
         with torch.no_grad():
             assert mc.mma(weight, B).tolist() == PRODUCT

@@ -1,0 +1,194 @@
+"""`mma` as an operator, which torch.compile keeps in its graphs without looking inside."""
+
+import json
+import operator
+import os
+import threading
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+
+from matrixcore._activations import parse_activation
+from matrixcore._arrays.torch_arrays import torch_type
+from matrixcore._dispatch import dispatch
+from matrixcore._errors import InvalidValue
+from matrixcore._hardware import Device
+from matrixcore._invocation import Arguments
+from matrixcore._places import HOST
+from matrixcore._request import Options, Views
+from matrixcore._selection import ENVIRONMENT_VARIABLE, Choice, chosen, device_at, resolve_device
+from matrixcore._spellings import parse_exact_type, parse_pair
+from matrixcore._stating import make_request
+from matrixcore._table import Instruction
+from matrixcore._views import View
+from matrixcore.torch import _gradients
+from matrixcore.torch._product import (
+    Product,
+    Tensors,
+    records_gradients,
+    refuse_out,
+    run,
+    taken_apart,
+    type_of,
+)
+
+# A graph outlives `mc.use`, so it cannot hold the choice. The forward pass looks it up as it
+# runs, and hands the backward pass a tensor with its index in this list.
+_choices: list[Choice | None] = []
+_choices_lock = threading.Lock()
+
+
+def _note_choice(_: Any) -> Any:
+    choice = chosen.get()
+    with _choices_lock:
+        if choice not in _choices:
+            _choices.append(choice)
+        return torch.tensor(_choices.index(choice), device="cpu")
+
+
+_choice = torch.library.custom_op(
+    "matrixcore::choice", _note_choice, mutates_args=(), schema="(Tensor after) -> Tensor"
+)
+_choice.register_fake(lambda _: torch.empty((), dtype=torch.int64, device="cpu"))
+
+
+def _encode(
+    dtype: Any, acc: Any, out_dtype: Any, activation: Any, device: Any, *others: Any
+) -> str:
+    """A `Product`'s fields as text, but for `alpha` and `beta`, which may change between calls."""
+    names = None if dtype is None else parse_pair(dtype)
+    return json.dumps(
+        [
+            names[0] if names and names[0] == names[1] else names,
+            None if acc is None else parse_exact_type(acc),
+            None if out_dtype is None else parse_exact_type(out_dtype, storage=True),
+            parse_activation(activation),
+            device if device is None or isinstance(device, str) else resolve_device(device).spec,
+            *others,
+        ]
+    )
+
+
+_encode_once = torch.compiler.assume_constant_result(_encode)
+
+
+@lru_cache(maxsize=512)
+def _decode(text: str) -> tuple[Any, ...]:
+    return tuple(tuple(each) if isinstance(each, list) else each for each in json.loads(text))
+
+
+def _product_of(text: str, alpha: Any, beta: Any) -> Product:
+    return Product._make((*_decode(text), alpha, beta))
+
+
+def _run(*arguments: Any) -> Any:
+    *tensors, choice, text, alpha, beta = arguments
+    before = chosen.set(chosen.get() if choice is None else _choices[int(choice)])
+    try:
+        with torch.no_grad():
+            return run(_product_of(text, alpha, beta), Tensors(*tensors))
+    finally:
+        chosen.reset(before)
+
+
+_mma = torch.library.custom_op(
+    "matrixcore::mma",
+    _run,
+    mutates_args=(),
+    schema="(Tensor a, Tensor b, Tensor? c, Tensor? scale_a, Tensor? scale_b, Tensor? choice, "
+    "str options, Scalar alpha, Scalar beta) -> Tensor",
+)
+
+
+def _result_type(product: Product, tensors: Tensors) -> Any:
+    """Asked of a 1×1 product on the reference, since neither sizes nor the device change it."""
+    a, b, c, scale_a, scale_b = (
+        None if each is None else View.compact(type_of(each.dtype), (1, 1), HOST)
+        for each in tensors
+    )
+    assert a is not None
+    assert b is not None
+    c = None if c is None or product.beta == 0 else c
+    factors = [product.alpha, product.beta] if c else [product.alpha]
+    whole = not product.quantizes and all(isinstance(x, int | torch.SymInt) for x in factors)
+    views = Views(a, b, c, None, scale_a, scale_b)
+    request = make_request(device_at(HOST), Options(*product[:4]), views, whole)
+    return torch_type(request.result.dtype)
+
+
+def _fake(*arguments: Any) -> Any:
+    *tensors, _, text, alpha, beta = arguments
+    a, b = tensors[:2]
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
+    return a.new_empty(shape, dtype=_result_type(_product_of(text, alpha, beta), Tensors(*tensors)))
+
+
+def _call(choice: Any, product: Product, tensors: Tensors) -> Any:
+    return _mma(*tensors, choice, _encode_once(*product[:-2]), product.alpha, product.beta)
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    *given, choice, text, alpha, beta = inputs
+    product, tensors = _product_of(text, alpha, beta), Tensors(*given)
+    needs = [each is not None and each.requires_grad for each in tensors]
+    _gradients.check(product, tensors, needs, output)
+    ctx.save_for_backward(choice, *_gradients.to_keep(product, tensors, needs, output))
+    ctx.call = product, tuple(map(_gradients.form_of, tensors)), needs
+
+
+def _backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
+    (choice, *kept), (product, forms, needs) = ctx.saved_tensors, ctx.call
+    found = _gradients.gradients(partial(_call, choice), product, kept, forms, needs, grad)
+    return (*found, None, None, None, None)
+
+
+_mma.register_fake(_fake)
+_mma.register_autograd(_backward, setup_context=_keep)
+
+
+def _fixed(block: Any) -> Any:
+    """With dynamic shapes a block's sizes are symbols, until they are used as indices."""
+    return block and (operator.index(block[0]), operator.index(block[1]))
+
+
+def multiply(product: Product, tensors: Tensors) -> Any:
+    if isinstance(product.device, Device):
+        product = product._replace(device=product.device.spec)
+    if isinstance(product.instruction, Instruction):
+        product = product._replace(instruction=product.instruction.name)
+    if product.block_a or product.block_b:
+        product = product._replace(block_a=_fixed(product.block_a), block_b=_fixed(product.block_b))
+    choice = _choice(tensors.a.detach()) if records_gradients(tensors) else None
+    return _call(choice, product, tensors)
+
+
+def _dispatch(options: Any, *arguments: Any) -> Any:
+    context = options, chosen.get(), os.environ.get(ENVIRONMENT_VARIABLE)
+    return dispatch(context, options, *arguments)
+
+
+def untraced(options: Any, *arguments: Any) -> Any:
+    """A call that the operator cannot take, which breaks the graph."""
+    return torch.compiler.disable(_dispatch)(options, *arguments)
+
+
+def traced_mma(options: Any, *arguments: Any) -> Any:
+    """`mma`, as torch.compile sees it. It takes what `dispatch` does, but for the context."""
+    given = Arguments(*arguments)
+    product, tensors = taken_apart(Options(*options), given)
+    out = given.out
+    arrays = (*tensors, out)
+    if not all(x is None or isinstance(x, torch.Tensor) for x in arrays):
+        return untraced(options, *arguments)
+    if out is None:
+        return multiply(product, tensors)
+    if records_gradients(arrays):
+        refuse_out()
+    if product.out_dtype is None:
+        product = product._replace(out_dtype=out.dtype)
+    result = multiply(product, tensors)
+    if result.shape != out.shape or result.dtype != out.dtype:
+        raise InvalidValue("`out` differs from the result in shape or type. Make them the same.")
+    return out.copy_(result)

@@ -1,0 +1,94 @@
+"""Products that autograd records, outside torch.compile. This costs less than an operator."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from matrixcore._arrays import Packed, Sparse24
+from matrixcore._dtypes import DType
+from matrixcore._errors import InvalidType, Unsupported
+from matrixcore._invocation import Arguments
+from matrixcore._request import Options
+from matrixcore._selection import chosen
+from matrixcore._spellings import parse_pair
+from matrixcore.torch import _gradients
+from matrixcore.torch._product import (
+    Product,
+    Tensors,
+    records_gradients,
+    refuse_out,
+    run,
+    taken_apart,
+)
+
+_HALVES = {(DType.F16, DType.F16): torch.float16, (DType.BF16, DType.BF16): torch.bfloat16}
+
+
+class MatrixProduct(torch.autograd.Function):  # type: ignore[misc]
+    """`fed_a` and `fed_b` stand in for `a` and `b`, which get the gradients. So an f32 operand is
+    rounded once for all three products, and its gradient is written in f32 with no cast."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, a: Any, b: Any, c: Any, scale_a: Any, scale_b: Any, fed_a: Any, fed_b: Any,
+        product: Product,
+    ) -> Any:  # fmt: skip
+        given, needs = Tensors(a, b, c, scale_a, scale_b), ctx.needs_input_grad[:5]
+        fed = Tensors(fed_a, fed_b, c, scale_a, scale_b)
+        result = run(product, fed)
+        _gradients.check(product, given, needs, result)
+        ctx.save_for_backward(*_gradients.to_keep(product, fed, needs, result))
+        ctx.call = product, tuple(map(_gradients.form_of, given)), needs, chosen.get()
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
+        product, forms, needs, choice = ctx.call
+        before = chosen.set(choice)  # this may be another thread, or outside the `with`
+        try:
+            found = _gradients.gradients(run, product, ctx.saved_tensors, forms, needs, grad)
+        finally:
+            chosen.reset(before)
+        return (*found, None, None, None)
+
+
+@lru_cache(maxsize=64)
+def half_type(dtype: Any) -> Any:
+    return None if dtype is None else _HALVES.get(parse_pair(dtype))  # type: ignore[arg-type]
+
+
+def multiply(product: Product, tensors: Tensors) -> Any:
+    if not records_gradients(tensors):
+        return run(product, tensors)
+    a, b = tensors[:2]
+    if half := half_type(product.dtype):
+        a = a.to(half) if a.dtype == torch.float32 else a
+        b = b.to(half) if b.dtype == torch.float32 else b
+    return MatrixProduct.apply(*tensors, a, b, product)
+
+
+def recorded_mma(options: Options, given: Arguments) -> Any:
+    """`mma`, for a call in which some tensor needs a gradient."""
+    if options.window:
+        raise Unsupported(
+            "A tensor requires gradients, and conv2d has no backward pass. Call it under "
+            "torch.no_grad(), or train with torch.nn.functional.conv2d."
+        )
+    if given.out is not None:
+        refuse_out()
+    product, tensors = taken_apart(options, given)
+    if not (product.dtype is None or isinstance(product.dtype, str | torch.dtype)):
+        product = product._replace(dtype=parse_pair(product.dtype))  # it must be hashable
+    for name, each in zip(Tensors._fields, tensors, strict=True):
+        if isinstance(each, Packed | Sparse24):
+            raise Unsupported(
+                f"A tensor requires gradients, and there is no backward pass where `{name}` is a "
+                f"{type(each).__name__}. Pass a dense tensor, or call mma under torch.no_grad()."
+            )
+        if not isinstance(each, torch.Tensor) and (each is not None or name in ("a", "b")):
+            raise InvalidType(
+                f"A tensor requires gradients, but `{name}` is a {type(each).__name__}. "
+                "Make it a tensor with torch.as_tensor, or call mma under torch.no_grad()."
+            )
+    return multiply(product, tensors)

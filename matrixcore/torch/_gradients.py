@@ -1,0 +1,240 @@
+"""The backward pass. It is built of differentiable steps, so it has a backward pass too."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+from matrixcore._activations import parse_activation
+from matrixcore._arrays.block_scale import Block
+from matrixcore._dtypes import DType
+from matrixcore._errors import InvalidType, Unsupported
+from matrixcore._spellings import parse_exact_type, parse_pair
+from matrixcore.torch._product import Product, Tensors, type_of
+
+Multiply: TypeAlias = Callable[[Product, Tensors], Any]
+_F16_TOP_EXPONENT = 14
+
+
+class Form(NamedTuple):
+    """What the backward pass must know of a tensor that it may not keep."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    by_columns: bool
+
+
+def form_of(tensor: Any) -> Form | None:
+    if tensor is None:
+        return None
+    shape, strides = tensor.shape, tensor.stride()
+    by_columns = len(shape) > 1 and strides[-2] == 1 and strides[-1] != 1
+    return Form(shape, tensor.dtype, bool(by_columns))
+
+
+def check(product: Product, tensors: Tensors, needs: Sequence[bool], result: Any) -> None:
+    """Refuses in the forward pass what the backward pass could not do."""
+    if not result.is_floating_point() or result.itemsize < 2:
+        raise InvalidType(
+            f"A tensor requires gradients, and a result of {type_of(result.dtype)} cannot carry "
+            "them. Pass out_dtype='f32', or call mma under torch.no_grad()."
+        )
+    for name, tensor, needed in zip(Tensors._fields, tensors, needs, strict=True):
+        if needed and tensor.itemsize < 2:
+            raise InvalidType(
+                f"`{name}` requires gradients, which {type_of(tensor.dtype)} is too narrow to "
+                "hold. Keep it in 16 or 32 bits, and pass dtype= to multiply it in 8."
+            )
+    if (needs[3] and product.block_a) or (needs[4] and product.block_b):
+        raise Unsupported("A BlockScale has no gradient. Build it from `values.detach()`.")
+
+
+def to_keep(
+    product: Product, tensors: Tensors, needs: Sequence[bool], result: Any
+) -> tuple[Any, ...]:
+    """The five tensors and the result, with None for those that `gradients` will not read."""
+    a, b, c, scale_a, scale_b = tensors
+    activation = parse_activation(product.activation)
+    recomputes = activation not in (None, "relu")
+    both = recomputes or needs[3] or needs[4]
+    return (
+        a if both or needs[1] else None,
+        b if both or needs[0] else None,
+        c if recomputes else None,
+        scale_a,
+        scale_b,
+        result if activation == "relu" else None,
+    )
+
+
+@lru_cache(maxsize=256)
+def _backward_types(dtype: Any, acc: Any, a: Any, b: Any, result: Any) -> tuple[DType, Any, bool]:
+    """The backward products' type and sums, and whether they are the forward product's too."""
+    names = (type_of(a), type_of(b)) if dtype is None else parse_pair(dtype)
+    wide = {each for each in names if isinstance(each, DType) and each.bits >= 16}
+    if not wide:
+        fed = DType.F16 if result == torch.float16 else DType.BF16
+    elif len(wide) == 1:
+        (fed,) = wide
+    else:
+        fed = DType.F64 if DType.F64 in wide else DType.F32
+    sums = None if acc is None else parse_exact_type(acc)
+    is_usual = sums in (None, DType.F32, DType.F64)
+    return fed, sums if is_usual else None, is_usual and names == (fed, fed)
+
+
+def _widened(tensor: Any) -> Any:
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def _fed(tensor: Any, fed: DType) -> tuple[Any, Any]:
+    """A tensor as the unit takes it, and a scale if the type's range calls for one."""
+    if fed is DType.BF16:
+        return tensor.to(torch.bfloat16), None
+    if fed is not DType.F16 or tensor.dtype == torch.float16 or not tensor.numel():
+        return tensor, None
+    # Gradients are often too small for f16. A power of two moves them into its range exactly.
+    tensor = _widened(tensor)
+    largest = tensor.detach().abs().nan_to_num(0.0, 0.0).amax().float()
+    scale = (largest.log2().floor().clamp(-100, 127) - _F16_TOP_EXPONENT).exp2()
+    return (tensor / scale).half(), scale
+
+
+def _before_activation(
+    multiply: Multiply, product: Product, tensors: Tensors, result: Any, grad: Any
+) -> Any:
+    activation = parse_activation(product.activation)
+    if activation == "relu":
+        return torch.ops.aten.threshold_backward(grad, result, 0)
+    grad = _widened(grad)
+    x = multiply(product._replace(activation=None, out_dtype=grad.dtype), tensors)
+    if activation == "silu":
+        share = x.sigmoid()
+        return grad * share * (1 + x * (1 - share))
+    approximate = "tanh" if activation == "gelu_tanh" else "none"
+    return torch.ops.aten.gelu_backward(grad, x, approximate=approximate)
+
+
+def _spread(scale: Any, block: Block, shape: tuple[int, ...]) -> Any:
+    """A block scale's factor for each element."""
+    whole = _widened(scale).repeat_interleave(block[0], -2).repeat_interleave(block[1], -1)
+    return whole[..., : shape[-2], : shape[-1]]
+
+
+def _batches_folded(left: Any, right: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """The operands, with the batch axes that `shape` lacks moved into K for the unit to sum."""
+    rank = max(left.ndim, right.ndim)
+    left, right = (each[(None,) * (rank - each.ndim)] for each in (left, right))
+    wanted = (1,) * (rank - len(shape)) + tuple(shape)
+    summed = [axis for axis in range(rank - 2) if wanted[axis] == 1 and left.shape[axis] != 1]
+    kept = [axis for axis in range(rank - 2) if axis not in summed]
+    return (
+        left.permute(*kept, rank - 2, *summed, rank - 1).flatten(len(kept) + 1),
+        right.permute(*kept, *summed, rank - 2, rank - 1).flatten(len(kept), -2),
+    )
+
+
+def _operand_gradient(
+    multiply: Multiply, product: Product, tensors: Tensors, form: Form, factors: Any
+) -> Any:
+    """The product of `tensors`, in the operand's own shape, type and order."""
+    left, right, _, left_scale, right_scale = tensors
+    if factors is not None:
+        dtype = torch.promote_types(form.dtype, torch.float32)
+        scaled = Form(torch.broadcast_shapes(form.shape, factors.shape), dtype, form.by_columns)
+        found = _operand_gradient(multiply, product, tensors, scaled, None) * factors
+        return found.sum_to_size(form.shape).to(form.dtype)
+    is_batched = left.ndim > 2 or right.ndim > 2
+    if is_batched:
+        left, right = _batches_folded(left, right, form.shape)
+    product = product._replace(out_dtype=form.dtype)
+    if form.by_columns:  # else autograd would copy it into the parameter's order
+        found = multiply(product, Tensors(right.mT, left.mT, None, right_scale, left_scale)).mT
+    else:
+        found = multiply(product, Tensors(left, right, None, left_scale, right_scale))
+    return found.reshape(form.shape) if is_batched else found
+
+
+def _operand_gradients(
+    multiply: Multiply, product: Product, tensors: Tensors, forms: Sequence[Any],
+    needs: Sequence[bool], grad: Any, result_type: Any,
+) -> tuple[Any, Any]:  # fmt: skip
+    """The gradients of `a` and `b`, which are matrices here, as `grad` is."""
+    a, b, _, scale_a, scale_b = tensors
+    fed, acc, is_same = _backward_types(
+        product.dtype, product.acc, forms[0].dtype, forms[1].dtype, result_type
+    )
+    backward = Product(
+        fed, acc, None, None, product.device, product.instruction if is_same else None,
+        product.reproducible, False, product.fallback, alpha=product.alpha,
+    )  # fmt: skip
+    a_factors = b_factors = a_range = b_range = None
+    if product.block_a:
+        a_factors = _spread(scale_a, product.block_a, forms[0].shape)
+        a, a_range = _fed(_widened(a) * a_factors, fed) if needs[1] else (None, None)
+    elif scale_a is not None:
+        grad = _widened(grad) * _widened(scale_a)
+    if product.block_b:
+        b_factors = _spread(scale_b, product.block_b, forms[1].shape)
+        b, b_range = _fed(_widened(b) * b_factors, fed) if needs[0] else (None, None)
+    elif scale_b is not None:
+        grad = _widened(grad) * _widened(scale_b)
+    grad, grad_range = _fed(grad, fed)
+
+    of_a = of_b = None
+    if needs[0]:
+        operands = Tensors(grad, b.mT, None, grad_range, b_range)
+        of_a = _operand_gradient(multiply, backward, operands, forms[0], a_factors)
+    if needs[1]:
+        operands = Tensors(a.mT, grad, None, a_range, grad_range)
+        of_b = _operand_gradient(multiply, backward, operands, forms[1], b_factors)
+    return of_a, of_b
+
+
+def _summed_to(grad: Any, form: Form) -> Any:
+    if grad.ndim == 2 and len(form.shape) == 1 and form.shape[0] == grad.shape[1]:  # a bias
+        return grad.sum(0, dtype=torch.promote_types(grad.dtype, form.dtype))
+    return _widened(grad).sum_to_size(form.shape)
+
+
+def gradients(
+    multiply: Multiply, product: Product, kept: Sequence[Any], forms: Sequence[Any],
+    needs: Sequence[bool], grad: Any,
+) -> Tensors:  # fmt: skip
+    """The gradient of each tensor that `needs` one. `kept` is from `to_keep`."""
+    a, b, c, scale_a, scale_b, result = kept
+    result_type = grad.dtype
+    if product.activation is not None:
+        grad = _before_activation(multiply, product, Tensors(*kept[:5]), result, grad)
+    of_a = of_b = of_c = of_scale_a = of_scale_b = None
+    if needs[2] and product.beta != 0:
+        of_c = _summed_to(grad if product.beta == 1 else _widened(grad) * product.beta, forms[2])
+        of_c = of_c.to(forms[2].dtype)
+
+    a_form, b_form = forms[:2]
+    a_is_vector, b_is_vector = len(a_form.shape) == 1, len(b_form.shape) == 1
+    if b_is_vector:
+        grad, b = grad.unsqueeze(-1), None if b is None else b.unsqueeze(-1)
+        b_form = b_form._replace(shape=(*b_form.shape, 1))
+    if a_is_vector:
+        grad, a = grad.unsqueeze(-2), None if a is None else a.unsqueeze(-2)
+        a_form = a_form._replace(shape=(1, *a_form.shape))
+
+    if needs[0] or needs[1]:
+        matrices = Tensors(a, b, c, scale_a, scale_b)
+        of_a, of_b = _operand_gradients(
+            multiply, product, matrices, (a_form, b_form), needs, grad, result_type
+        )
+        of_a = of_a.squeeze(0) if needs[0] and a_is_vector else of_a
+        of_b = of_b.squeeze(1) if needs[1] and b_is_vector else of_b
+    if needs[3] or needs[4]:
+        grad = _widened(grad)
+        bare = product._replace(activation=None, out_dtype=grad.dtype)
+        if needs[3]:
+            unscaled = multiply(bare, Tensors(a, b, None, None, scale_b))
+            of_scale_a = _summed_to(grad * unscaled, forms[3]).to(scale_a.dtype)
+        if needs[4]:
+            unscaled = multiply(bare, Tensors(a, b, None, scale_a, None))
+            of_scale_b = _summed_to(grad * unscaled, forms[4]).to(scale_b.dtype)
+    return Tensors(of_a, of_b, of_c, of_scale_a, of_scale_b)

@@ -1,0 +1,178 @@
+"""Linear layers whose products run through `mma`."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from matrixcore._activations import parse_activation
+from matrixcore._dtypes import DType
+from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._quantizing import quantize
+from matrixcore._selection import chosen
+from matrixcore._spellings import parse_type
+from matrixcore.torch import _eager
+from matrixcore.torch._product import Product, Tensors, records_gradients
+
+_PLAIN = ("bf16", "f16", "tf32", "f32", "f64")
+_QUANTIZED = ("fp8", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "i8")
+_ACTIVATIONS: dict[str, Any] = {
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "silu": functional.silu,
+}
+
+
+def parse_compute_type(spec: object) -> str | None:
+    if spec is None:
+        return None
+    found = parse_type(spec)
+    name = found.value if isinstance(found, DType) else found
+    if name not in _PLAIN + _QUANTIZED:
+        raise InvalidValue(
+            f"A layer cannot multiply in {name}. Choose from {', '.join(_PLAIN + _QUANTIZED)}."
+        )
+    return name
+
+
+class OnMatrixUnit(torch.nn.Module):  # type: ignore[misc]
+    """What the layers share. It has no `__init__`, since `convert` only changes a layer's class."""
+
+    compute_dtype: str | None = None
+    activation: str | None = None
+    fallback: bool | None = None
+    cache_weights = False
+    _cached: tuple[Any, ...] | None = None
+
+    def _matrix(self, weight: Any) -> Any:
+        """The weight as K×N."""
+        raise NotImplementedError
+
+    def forward(self, input: Any) -> Any:
+        weight, bias = self.weight, self.bias
+        matrix = self._matrix(weight)
+        depth, width = matrix.shape
+        _check_input(input, depth)
+        rows = input if input.ndim == 2 else input.reshape(input.shape[:-1].numel(), depth)
+        dtype, out_dtype = self.compute_dtype, input.dtype
+        kind = input.device.type
+        if kind != "meta" and torch.is_autocast_enabled(kind) and out_dtype != torch.float64:
+            out_dtype = torch.get_autocast_dtype(kind)
+            dtype = dtype or out_dtype
+
+        tensors = Tensors(rows, matrix, bias)
+        trains = records_gradients(tensors)
+        # A fused activation's gradient would need the product a second time.
+        fused = None if trains else self.activation
+        quantizes = self.compute_dtype in _QUANTIZED
+        product = Product(
+            dtype, None, out_dtype, fused, fallback=self.fallback, quantizes=quantizes
+        )
+        if torch.compiler.is_compiling():
+            from matrixcore.torch._compiled import multiply  # it imports the compiler
+
+            result = multiply(product, tensors)
+        else:
+            # Only a frozen weight's version can be trusted: fused optimizers do not raise it.
+            if self.cache_weights and not (trains or weight.requires_grad or weight.is_inference()):
+                values, scale = self._prepared(weight, dtype)
+                tensors = Tensors(rows, values, bias, None, scale)
+            elif self._cached is not None:
+                self._cached = None
+            result = _eager.multiply(product, tensors)
+        if trains and self.activation:
+            result = _ACTIVATIONS[self.activation](result)
+        return result if input.ndim == 2 else result.view(*input.shape[:-1], width)
+
+    def _prepared(self, weight: Any, dtype: Any) -> tuple[Any, Any]:
+        """The weight as the unit takes it, and its scale."""
+        key = id(weight), weight.data_ptr(), weight._version, dtype, chosen.get()
+        cached = self._cached
+        if cached is None or cached[0] != key:
+            matrix, scale = self._matrix(weight).detach(), None
+            if dtype in _QUANTIZED:
+                by_columns = matrix.T.contiguous().T  # 8-bit instructions want K contiguous
+                matrix, scale = quantize(by_columns, dtype, block="column")
+            elif weight.dtype == torch.float32:
+                matrix = matrix.to(_eager.half_type(dtype) or weight.dtype)
+            # Holding the weight and its memory keeps another from taking their addresses.
+            cached = self._cached = key, matrix, scale, weight, weight.detach()
+        return cached[1], cached[2]
+
+    def train(self, mode: bool = True) -> Any:
+        self._cached = None
+        return super().train(mode)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        self._cached = None  # `.to` must free the old device's memory
+        return super()._apply(*arguments, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_cached": None}
+
+    def extra_repr(self) -> str:
+        depth, width = self._matrix(self.weight).shape
+        options = {"compute_dtype": self.compute_dtype, "activation": self.activation}
+        chosen_ones = "".join(f", {name}={value}" for name, value in options.items() if value)
+        return (
+            f"in_features={depth}, out_features={width}, bias={self.bias is not None}{chosen_ones}"
+        )
+
+    def _get_name(self) -> str:
+        return f"matrixcore.{type(self).__name__}"
+
+
+def _check_input(input: Any, depth: int) -> None:
+    if not isinstance(input, torch.Tensor) or input.is_nested or not input.is_floating_point():
+        raise InvalidType("The layer takes a dense tensor of floats. Convert the input to one.")
+    if input.ndim == 0 or input.shape[-1] != depth:
+        raise InvalidValue(
+            f"The input has shape {tuple(input.shape)}, but the layer takes {depth} features. "
+            "Put that many on its last axis."
+        )
+
+
+class Linear(OnMatrixUnit, torch.nn.Linear):  # type: ignore[misc]
+    """`torch.nn.Linear` on the matrix unit. `device` and `dtype` are the parameters', as there.
+
+    The result has autocast's type where that is on, and else the input's.
+
+    Args:
+        compute_dtype: the type fed to the unit: by default autocast's, or else the tensors' own.
+            In fp8 and int8, each row of the input and each output feature has its own scale.
+        activation: "relu", "gelu", "gelu_tanh" or "silu".
+        fallback: as `mma`'s.
+        cache_weights: keep a frozen weight's converted copy until the parameter changes. A write
+            through `.data` is seen only after the next `eval()` or `train()`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        compute_dtype: object = None,
+        activation: str | None = None,
+        fallback: bool | None = None,
+        cache_weights: bool = False,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self.compute_dtype = parse_compute_type(compute_dtype)
+        self.activation = parse_activation(activation)
+        self.fallback = fallback
+        self.cache_weights = cache_weights
+
+    def _matrix(self, weight: Any) -> Any:
+        return weight.T
+
+
+class TransposedLinear(OnMatrixUnit):
+    """What `convert` makes of transformers' `Conv1D`, whose weight is (inputs, outputs)."""
+
+    def _matrix(self, weight: Any) -> Any:
+        return weight

@@ -1,0 +1,45 @@
+"""What the PyTorch tests share. Importing it skips the importer where PyTorch is missing."""
+
+from functools import partial
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": torch.relu,
+    "gelu": torch.nn.functional.gelu,
+    "gelu_tanh": partial(torch.nn.functional.gelu, approximate="tanh"),
+    "silu": torch.nn.functional.silu,
+}
+
+
+def normal(*shape, seed=0, dtype=torch.float32, grad=True, device="cpu"):
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+    return values.to(device, dtype).requires_grad_(grad)
+
+
+def whole(*shape, seed=0, dtype=torch.float32, grad=True, device="cpu"):
+    """Small integers, whose products every type gets exactly."""
+    values = torch.randint(-2, 3, shape, generator=torch.Generator().manual_seed(seed))
+    return values.to(device, dtype).requires_grad_(grad)
+
+
+def error(found, wanted):
+    found, wanted = found.detach().double(), wanted.detach().double()
+    assert found.shape == wanted.shape
+    return float((found - wanted).norm() / wanted.norm())
+
+
+def with_gradients(function, *tensors):
+    """The result, and then each gradient, under an upstream gradient of small integers."""
+    result = function(*tensors)
+    upstream = whole(*result.shape, seed=99, dtype=result.dtype, grad=False, device=result.device)
+    wanted = [each for each in tensors if each.requires_grad]
+    return [result, *torch.autograd.grad(result, wanted, upstream)]
+
+
+def assert_same(found, wanted):
+    for ours, theirs in zip(found, wanted, strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
