@@ -31,6 +31,7 @@ def _has_linker(path: str | None) -> bool:
 
 class OpenCLBackend(Backend):
     name = "opencl"
+    features = frozenset({"scales", "activations", "packed operands"})
 
     def devices(self) -> Sequence[Device]:
         return discovery.devices()

@@ -2,15 +2,15 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
+from matrixcore._codegen import copies
 from matrixcore._codegen.arguments import Factor
 from matrixcore._codegen.copies import MOST_BATCH_AXES
-from matrixcore._codegen.sources import TYPE_CODES
 from matrixcore._codegen.structs import F32, I32, I64, Bindings, Native
 from matrixcore._places import split_opencl_address
 from matrixcore._problem import Buffer
@@ -33,46 +33,28 @@ class Offset:
 
     buffer: Buffer
     offset: int
+    in_bits: bool = False
 
     def encode(self, bindings: Bindings) -> bytes:
         _, start = split_opencl_address(getattr(bindings, self.buffer))
-        return struct.pack("q", start + self.offset)
+        return struct.pack("q", (start + self.offset) * (8 if self.in_bits else 1))
 
 
 @dataclass(frozen=True)
-class Number:
-    """A type's format, for code that converts at run time."""
+class Number(copies.Number):
+    """The format, with what converting in integers needs as well."""
 
-    largest: U64  # the bits of the largest finite value
-    type: I32
-    bytes: I32
-    bits: I32
-    spare_bits: I32  # unused ones, below those
-    fraction_bits: I32  # -1 for an integer
-    min_exponent: I32
-    is_signed: I32
-    has_infinity: I32
-    has_nan: I32
-    has_negative_zero: I32
+    bytes: I32  # 0 where values are packed
+    largest_code: U64  # the bits of the largest finite value
 
 
 @cache
-def number_of(dtype: DType) -> Number:
-    form = dtype.number_format
+def number_of(dtype: DType, is_packed: bool = False) -> Number:
     spare = _TF32_SPARE_BITS if dtype is DType.TF32 else 0
-    largest = np.array(form.largest).astype(dtype.numpy).view(f"u{dtype.itemsize}")
+    largest = np.array(dtype.number_format.largest).astype(dtype.numpy).view(f"u{dtype.itemsize}")
+    form = asdict(copies.Number.of(dtype)) | {"bits": dtype.number_format.bits - spare}
     return Number(
-        int(largest) >> spare,
-        TYPE_CODES[dtype],
-        dtype.itemsize,
-        form.bits - spare,
-        spare,
-        -1 if form.fraction_bits is None else form.fraction_bits,
-        form.min_exponent,
-        form.lowest < 0,
-        form.has_infinity,
-        form.has_nan,
-        dtype not in (DType.E4M3FNUZ, DType.E5M2FNUZ),
+        **form, bytes=dtype.itemsize * (not is_packed), largest_code=int(largest) >> spare
     )
 
 
@@ -87,7 +69,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Matrices:
-    """A batch of matrices, with strides in bytes. One that is left out is all zeros."""
+    """A batch of matrices, placed in bytes, or in bits if packed. One left out is all zeros."""
 
     start: Annotated[Offset, Native("i64", 8)]
     row: I64
@@ -97,18 +79,29 @@ class Matrices:
 
     @classmethod
     def of(cls, operand: Operand) -> "Matrices":
-        size = operand.dtype.itemsize
+        is_packed = operand.encoding == "packed"
+        size = 1 if is_packed else operand.dtype.itemsize
         return cls(
-            Offset(operand.buffer, operand.offset),
+            Offset(operand.buffer, operand.offset, is_packed),
             operand.row_stride * size,
             operand.column_stride * size,
             tuple(stride * size for stride in reversed(operand.batch_strides)),
-            number_of(operand.dtype),
+            number_of(operand.dtype, is_packed),
         )
+
+
+@dataclass(frozen=True)
+class LineScales:
+    """Where split f32 keeps the `Scale` of each line. It is leaner than `Matrices`, since a driver
+    need take only 1,024 bytes of arguments."""
+
+    start: Annotated[Offset, Native("i64", 8)]
+    batch: Annotated[tuple[I64, ...], MOST_BATCH_AXES]
 
 
 # A struct has room for these whether or not they are given.
 OptionalMatrices: TypeAlias = Annotated[Matrices | None, Matrices]
+OptionalScales: TypeAlias = Annotated[LineScales | None, LineScales]
 LateBits: TypeAlias = Annotated[Factor, Native("u64", 8)]
 
 
@@ -124,7 +117,7 @@ class Panels:
 @dataclass(frozen=True)
 class MeasureArguments:
     source: Matrices  # lines × K
-    scales: Matrices
+    scales: LineScales
     batch: Batch
     f32: Number
     lines: I32
@@ -137,7 +130,7 @@ class MeasureArguments:
 class PackArguments:
     source: Matrices  # lines × K
     packed: Panels
-    scales: OptionalMatrices
+    scales: OptionalScales
     batch: Batch
     asked: Number  # values are rounded to this, which the packed type holds exactly
     count: U64
@@ -164,8 +157,8 @@ class PatchArguments:
     a: Matrices
     b: Matrices
     sums: Matrices
-    row_scales: Matrices
-    column_scales: Matrices
+    row_scales: LineScales
+    column_scales: LineScales
     batch: Batch
     f32: Number
     count: U64
@@ -178,9 +171,11 @@ class PatchArguments:
 class FinishArguments:
     sums: OptionalMatrices
     c: OptionalMatrices
+    row_factors: OptionalMatrices  # the user's scales, each as a matrix of the result's shape
+    column_factors: OptionalMatrices
     out: Matrices
-    row_scales: OptionalMatrices
-    column_scales: OptionalMatrices
+    row_scales: OptionalScales
+    column_scales: OptionalScales
     batch: Batch
     value: Number  # the epilogue's type
     alpha: LateBits
@@ -190,3 +185,5 @@ class FinishArguments:
     n: I32
     runs: I32  # in one row
     spread: I32
+    is_split: I32
+    activation: I32

@@ -4,17 +4,18 @@ Only the last launch writes `out`, and it reads neither `a` nor `b`, so they may
 """
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from matrixcore._codegen import splitting
 from matrixcore._codegen.arguments import Factor
-from matrixcore._problem import Buffer, ceil_div, compact_strides, round_up
+from matrixcore._problem import Activation, Buffer, ceil_div, compact_strides, round_up
 from matrixcore.backend import DType, Kernel, Operand, Problem, Recipe, Schedule, Step
 from matrixcore_backends.opencl import sources
 from matrixcore_backends.opencl.arguments import (
     Batch,
     FinishArguments,
     Launch,
+    LineScales,
     Matrices,
     MeasureArguments,
     MultiplyArguments,
@@ -26,7 +27,26 @@ from matrixcore_backends.opencl.arguments import (
 from matrixcore_backends.opencl.units import Unit, lane_bytes
 
 _GPU_SPREAD = 32  # neighbouring work-items of a GPU should touch neighbouring addresses
-_Scales = tuple[Matrices, Matrices]  # of split f32's rows and columns
+_Scales = tuple[LineScales, LineScales]  # of split f32's rows and columns
+
+
+class _Finish(NamedTuple):
+    """What the finishing kernel makes `out` from. With `sums` alone, it copies them."""
+
+    sums: Operand | None
+    alpha: Literal["alpha", "one"] = "one"
+    c: Operand | None = None
+    factors: tuple[Operand | None, Operand | None] = (None, None)  # a column of each, for lines
+    scales: _Scales | None = None
+    activation: Activation | None = None
+
+    def transposed(self) -> "_Finish":
+        return self._replace(
+            sums=self.sums and self.sums.transposed(),
+            c=self.c and self.c.transposed(),
+            factors=self.factors[::-1],
+            scales=self.scales and self.scales[::-1],
+        )
 
 
 def _step(
@@ -63,9 +83,10 @@ class _Scheduler:
             return self.room(dtype, problem.batch, problem.n, problem.m).transposed()
         return self.room(dtype, problem.batch, problem.m, problem.n)
 
-    def measure(self, lines: Operand) -> Matrices:
+    def measure(self, lines: Operand) -> LineScales:
         batch = self.stored_batch(lines)
-        scales = Matrices.of(self.room(DType.I32, batch, lines.rows, 2))
+        room = Matrices.of(self.room(DType.I32, batch, lines.rows, 2))
+        scales = LineScales(room.start, room.batch)
         line_blocks = ceil_div(lines.rows, sources.MEASURED_LINES)
         struct = MeasureArguments(
             Matrices.of(lines),
@@ -83,7 +104,7 @@ class _Scheduler:
         self.steps.append(_step(what, sources.measure_kernel(), items, buffers, struct))
         return scales
 
-    def pack(self, side: Literal["a", "b"], lines: Operand, scales: Matrices | None) -> Panels:
+    def pack(self, side: Literal["a", "b"], lines: Operand, scales: LineScales | None) -> Panels:
         index, tile, unit, pieces = "ab".index(side), self.tile, self.unit, self.recipe.pieces
         asked, fed = self.problem.types[index], unit.types[index]
         fragments = ceil_div(lines.rows, unit.shape[index])
@@ -156,47 +177,57 @@ class _Scheduler:
         buffers: tuple[Buffer, ...] = ("a", "b", "workspace")
         self.steps.append(_step(what, sources.patch_kernel(), items, buffers, struct))
 
-    def finish(
-        self,
-        what: str,
-        alpha: Literal["alpha", "one"],
-        sums: Operand | None,
-        c: Operand | None,
-        out: Operand,
-        scales: _Scales | None = None,
-    ) -> None:
+    def finish(self, what: str, parts: _Finish, out: Operand) -> None:
         if out.is_column_major:
-            sums, c, out = sums and sums.transposed(), c and c.transposed(), out.transposed()
-            scales = scales and (scales[1], scales[0])
+            parts, out = parts.transposed(), out.transposed()
+        rows, columns = parts.factors
+        read = (parts.sums, parts.c, rows, columns and columns.transposed())
+        sums, c, row_factors, column_factors = (Matrices.of(x) if x else None for x in read)
         epilogue = self.problem.epilogue
         spread = 1 if self.is_cpu else min(_GPU_SPREAD, ceil_div(out.columns, sources.RUN))
         runs = round_up(ceil_div(out.columns, sources.RUN), spread)
         items = self.problem.count * out.rows * runs
         struct = FinishArguments(
-            Matrices.of(sums) if sums else None,
-            Matrices.of(c) if c else None,
+            sums,
+            c,
+            row_factors,
+            column_factors,
             Matrices.of(out),
-            scales[0] if scales else None,
-            scales[1] if scales else None,
+            parts.scales[0] if parts.scales else None,
+            parts.scales[1] if parts.scales else None,
             Batch.of(self.problem.batch),
             number_of(epilogue),
-            Factor(alpha, epilogue),
+            Factor(parts.alpha, epilogue),
             Factor("beta", epilogue),
             items,
             out.rows,
             out.columns,
             runs,
             spread,
+            parts.scales is not None,
+            sources.ACTIVATION_CODES[parts.activation],
         )
-        buffers = ((sums or out).buffer, (c or out).buffer, out.buffer)
+        buffers = tuple((each or out).buffer for each in (*read, out))
         self.steps.append(_step(what, sources.finish_kernel(epilogue), items, buffers, struct))
+
+    def apart_from_out(self, operand: Operand) -> Operand:
+        """`c` or a scale, which the last launch reads while it writes `out`."""
+        problem = self.problem
+        if not problem.out_overlaps:
+            return operand
+        if operand.buffer == "c":
+            copy = self.room_like_out(problem.epilogue)
+        else:
+            copy = self.room(problem.epilogue, problem.batch, operand.rows, 1)
+        self.finish(f"copy {operand.buffer}, which out may overlap", _Finish(operand), copy)
+        return copy
 
     def schedule(self) -> Schedule:
         problem = self.problem
-        c, sums, scales = problem.c, None, None
-        if c and problem.out_overlaps:
-            c = self.room_like_out(problem.epilogue)
-            self.finish("copy c, which out may overlap", "one", problem.c, None, c)
+        c, sums, scales = problem.c and self.apart_from_out(problem.c), None, None
+        scale_a, scale_b = (
+            self.apart_from_out(x.values) if x else None for x in (problem.scale_a, problem.scale_b)
+        )
         if problem.k:
             a, b = problem.a, problem.b.transposed()
             if self.recipe.pieces > 1:
@@ -205,8 +236,10 @@ class _Scheduler:
             sums = self.multiply(self.pack("a", a, rows), self.pack("b", b, columns))
             if scales:
                 self.patch(sums, scales)
-        what = f"write alpha * sums{' + beta * c' * bool(c)} to out, as {problem.out.dtype}"
-        self.finish(what, "alpha", sums, c, problem.out, scales)
+        formula = f"alpha * {'scales * ' * bool(problem.scales)}sums{' + beta * c' * bool(c)}"
+        formula = f"{problem.activation}({formula})" if problem.activation else formula
+        parts = _Finish(sums, "alpha", c, (scale_a, scale_b), scales, problem.activation)
+        self.finish(f"write {formula} to out, as {problem.out.dtype}", parts, problem.out)
         return Schedule(tuple(self.steps), self.workspace_bytes)
 
 

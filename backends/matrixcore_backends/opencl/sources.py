@@ -1,16 +1,18 @@
 """Each kernel's self-contained source: a .cl file, after its constants and argument struct."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from matrixcore._activations import ACTIVATIONS, GELU_TANH
 from matrixcore._codegen import splitting
 from matrixcore._codegen.copies import MOST_BATCH_AXES
 from matrixcore._codegen.sources import TYPE_CODES
 from matrixcore._codegen.structs import declare
-from matrixcore._table import Layout
+from matrixcore._codegen.units import _coordinate
 from matrixcore.backend import DType, Kernel, Recipe
 from matrixcore_backends.opencl import arguments
 from matrixcore_backends.opencl.units import SCALARS, Unit, lane_bytes, vector_of
@@ -18,6 +20,7 @@ from matrixcore_backends.opencl.units import SCALARS, Unit, lane_bytes, vector_o
 THREADS = 128  # in a work-group of every kernel but the one that multiplies
 MEASURED_LINES = 8  # by one work-group
 RUN = 8  # results that one work-item finishes
+ACTIVATION_CODES = {name: code for code, name in enumerate((None, *ACTIVATIONS))}
 _FOLDER = Path(__file__).with_name("kernels")
 _INCLUDE = re.compile(r'^#include "([\w.]+)"\n', re.MULTILINE)
 _UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
@@ -42,23 +45,13 @@ def _assemble(
         "THREADS": THREADS,
         "MOST_BATCH_AXES": MOST_BATCH_AXES,
         "F32": TYPE_CODES[DType.F32],
+        "TF32": TYPE_CODES[DType.TF32],
         "F16": TYPE_CODES[DType.F16],
     }
     defines = "".join(f"#define {key} {value}\n" for key, value in {**shared, **macros}.items())
     structs = f"{_declare_in_c(struct)}typedef {struct.__name__} Arguments;\n"
     text = _read("language.cl") + defines + structs + code + _read(file)
     return Kernel(name, _INCLUDE.sub(lambda match: _read(match[1]), text))
-
-
-def _coordinate(layout: Layout, axis: int) -> str:
-    """The row (axis 0) or column (axis 1) of an element, from its lane and slot."""
-    parts = [
-        f"({index} >> {bit} & 1) * {step[axis]}"
-        for index, steps in (("lane", layout.lanes), ("slot", layout.slots))
-        for bit, step in enumerate(steps)
-        if step[axis]
-    ]
-    return f"({' + '.join(parts) or 0})"
 
 
 def _look_up(values: Sequence[int]) -> str:
@@ -81,8 +74,8 @@ def pack_kernel(unit: Unit, side: Literal["a", "b"], steps: int, pieces: int) ->
         "STEP_K": unit.shape[2],
         "STEPS": steps,
         "PIECES": pieces,
-        "LINE(lane, slot)": _coordinate(layout, index),
-        "DEPTH(lane, slot)": _coordinate(layout, 1 - index),
+        "LINE(lane, slot)": f"({_coordinate(layout, index)})",
+        "DEPTH(lane, slot)": f"({_coordinate(layout, 1 - index)})",
     }
     slot, share = _UNSIGNED[max(1, layout.slot_bits // 8)], lane_bytes(layout) // 4
     code = f"typedef {slot} Slot;\ntypedef {vector_of('uint', share)} Share;\n"
@@ -121,8 +114,8 @@ def multiply_kernel(unit: Unit, recipe: Recipe) -> Kernel:
         "PREFETCHES": int(tile.stages > 1),
         "PROMOTES": int(recipe.promote_every is not None),
         "SUM_SLOTS": unit.layouts[2].slot_count,
-        "SUM_ROW(lane, slot)": _coordinate(unit.layouts[2], 0),
-        "SUM_COLUMN(lane, slot)": _coordinate(unit.layouts[2], 1),
+        "SUM_ROW(lane, slot)": f"({_coordinate(unit.layouts[2], 0)})",
+        "SUM_COLUMN(lane, slot)": f"({_coordinate(unit.layouts[2], 1)})",
     }
     code = f"typedef {SCALARS[unit.types.acc]} Sum;\n{unit.source}"
     name = f"mc_{unit.label}" + f"_split{recipe.pieces}" * (recipe.pieces > 1)
@@ -137,7 +130,18 @@ def finish_kernel(epilogue: DType) -> Kernel:
         "FROM_BITS": f"as_{value}",
         "TO_BITS": f"as_{bits}",
         "MULTIPLY_ADD(a, b, c)": "fma(a, b, c)" if epilogue.is_float else "((a) * (b) + (c))",
+        "IS_FLOAT": int(epilogue.is_float),
     }
+    macros |= {(name or "no_activation").upper(): code for name, code in ACTIVATION_CODES.items()}
+    if epilogue.is_float:
+        numbers = {
+            "LARGEST": epilogue.number_format.largest,
+            "SQRT_HALF": math.sqrt(0.5),
+            "TANH_LINEAR": GELU_TANH[0],
+            "TANH_CUBIC": GELU_TANH[1],
+        }
+        suffix = "f" * (epilogue is DType.F32)  # the device may have no f64
+        macros |= {name: float(number).hex() + suffix for name, number in numbers.items()}
     code = f"typedef {value} Value;\ntypedef {bits} Bits;\n"
     return _assemble("finish.cl", f"mc_finish_{epilogue}", arguments.FinishArguments, macros, code)
 

@@ -1,20 +1,23 @@
-// From sums to results, for any strides and types: fma(alpha, sum, round(beta * c)).
+// From sums to results, for any strides and types:
+// activation(fma(alpha, round(sum * round(scale_a * scale_b)), round(beta * c))).
 // A work-item takes RUN elements of a row, `spread` columns apart.
+#include "activation.cl"
 #include "matrices.cl"
 #include "numbers.cl"
 #include "scaling.cl"
 
-#define START(matrices) matrix_start(&args.matrices, &args.batch, index)
-#define IS_GIVEN(matrices) (args.matrices.number.bytes != 0)
+#define START(matrices) MATRIX_START(args.matrices, index)
+#define IS_GIVEN(matrices) (args.matrices.number.bits != 0)
 #define IS_PLAIN(matrices) (IS_GIVEN(matrices) && args.matrices.number.type == args.value.type)
+#define IS_PLAIN_IF_GIVEN(matrices) (IS_PLAIN(matrices) || !IS_GIVEN(matrices))
 #define IN_RUN(matrices, i) \
-  (*(global Value*)(matrices + (first + i * args.spread) * args.matrices.column))
+  (*(global Value*)(matrices + matrices##_start + (first + i * args.spread) * args.matrices.column))
+#define READ(matrices, at)                                                                \
+  FROM_BITS((Bits)load_element(matrices, matrices##_start + (at) * args.matrices.column, \
+                               &args.matrices.number, &args.value))
 
-INLINE Value read_value(global const char* at, const Number* from, const Number* to) {
-  return FROM_BITS((Bits)load_as(at, from, to));
-}
-
-KERNEL(global const char* sums, global const char* c, global char* out, const Arguments args) {
+KERNEL(global const char* sums, global const char* c, global const char* row_factors,
+       global const char* column_factors, global char* out, const Arguments args) {
   ulong index = get_global_id(0);
   if (index >= args.count) return;
   const uint run = take_remainder(&index, args.runs);
@@ -25,39 +28,50 @@ KERNEL(global const char* sums, global const char* c, global char* out, const Ar
 
   global const Scale* const row_scales = (global const Scale*)(sums + START(row_scales));
   global const Scale* const column_scales = (global const Scale*)(sums + START(column_scales));
-  sums += START(sums) + row * args.sums.row;
-  c += START(c) + row * args.c.row;
-  out += START(out) + row * args.out.row;
+  const long sums_start = START(sums) + row * args.sums.row;
+  const long c_start = START(c) + row * args.c.row;
+  const long out_start = START(out) + row * args.out.row;
+
+  const bool has_factors = IS_GIVEN(row_factors) || IS_GIVEN(column_factors);
+  long row_factors_start = 0, column_factors_start = 0;
+  if (has_factors) {
+    row_factors_start = START(row_factors) + row * args.row_factors.row;
+    column_factors_start = START(column_factors);
+  }
+  const Value row_factor = IS_GIVEN(row_factors) ? READ(row_factors, 0) : 1;
 
   // The common case, in a loop that can keep all its loads in flight.
-  const bool is_plain = IS_PLAIN(sums) && IS_PLAIN(out) && (IS_PLAIN(c) || !IS_GIVEN(c));
-  if (is_plain && !IS_GIVEN(row_scales) && first + (RUN - 1) * args.spread < args.n) {
+  const bool is_plain = IS_PLAIN(sums) && IS_PLAIN(out) && IS_PLAIN_IF_GIVEN(c) &&
+                        IS_PLAIN_IF_GIVEN(column_factors) && !args.is_split &&
+                        (args.activation == NO_ACTIVATION || args.activation == RELU);
+  if (is_plain && first + (RUN - 1) * args.spread < args.n) {
     Value values[RUN];
     UNROLL for (int i = 0; i < RUN; ++i) values[i] = IN_RUN(sums, i);
+    if (IS_GIVEN(column_factors)) {
+      UNROLL for (int i = 0; i < RUN; ++i) values[i] *= row_factor * IN_RUN(column_factors, i);
+    } else if (has_factors) {
+      UNROLL for (int i = 0; i < RUN; ++i) values[i] *= row_factor;
+    }
     if (IS_GIVEN(c)) {
       UNROLL for (int i = 0; i < RUN; ++i)
         values[i] = MULTIPLY_ADD(alpha, values[i], beta * IN_RUN(c, i));
     } else {
       UNROLL for (int i = 0; i < RUN; ++i) values[i] = alpha * values[i];
     }
-    UNROLL for (int i = 0; i < RUN; ++i) IN_RUN(out, i) = values[i];
+    UNROLL for (int i = 0; i < RUN; ++i)
+      IN_RUN(out, i) = args.activation == RELU ? rectified(values[i]) : values[i];
     return;
   }
 
   NO_UNROLL for (int column = first; column < end; column += args.spread) {
-    Value value = 0;
-    if (IS_GIVEN(sums))
-      value = read_value(sums + column * args.sums.column, &args.sums.number, &args.value);
+    Value value = IS_GIVEN(sums) ? READ(sums, column) : 0;
     // The patch kernel has left the sums of flagged lines unscaled.
-    if (IS_GIVEN(row_scales) && !row_scales[row].is_flagged && !column_scales[column].is_flagged)
+    if (args.is_split && !row_scales[row].is_flagged && !column_scales[column].is_flagged)
       value = scaled(value, row_scales[row].exponent + column_scales[column].exponent);
-    if (IS_GIVEN(c)) {
-      const Value addend = read_value(c + column * args.c.column, &args.c.number, &args.value);
-      value = MULTIPLY_ADD(alpha, value, beta * addend);
-    } else {
-      value = alpha * value;
-    }
-    store_bits(out + column * args.out.column, args.out.number.bytes,
-               convert(TO_BITS(value), &args.value, &args.out.number));
+    if (has_factors)
+      value *= IS_GIVEN(column_factors) ? row_factor * READ(column_factors, column) : row_factor;
+    value = IS_GIVEN(c) ? MULTIPLY_ADD(alpha, value, beta * READ(c, column)) : alpha * value;
+    store_bits(out + out_start + column * args.out.column, args.out.number.bytes,
+               convert(TO_BITS(activated(value, args.activation)), &args.value, &args.out.number));
   }
 }

@@ -15,13 +15,13 @@ KERNEL(global const char* source, global char* workspace, const Arguments args) 
   const int place = args.lines_first ? item % BLOCK_LINES : item / SHARERS;
   const int share = args.lines_first ? item / BLOCK_LINES : item % SHARERS;
   const int line = first_line + place, k_end = line < args.lines ? args.k : 0;
-  source += matrix_start(&args.source, &args.batch, index);
+  const long start = MATRIX_START(args.source, index);
 
   // As unsigned integers, magnitudes keep their order, and NaN and infinity come last.
   uint own = 0;
   for (int k = share; k < k_end; k += SHARERS) {
-    global const char* at = source + step_to(&args.source, line, k);
-    own = max(own, (uint)load_as(at, &args.source.number, &args.f32) & 0x7fffffffu);
+    const long at = start + step_to(&args.source, line, k);
+    own = max(own, (uint)load_element(source, at, &args.source.number, &args.f32) & 0x7fffffffu);
   }
   largest[place * SHARERS + share] = own;
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -29,6 +29,6 @@ KERNEL(global const char* source, global char* workspace, const Arguments args) 
   if (share == 0 && line < args.lines) {
     for (int other = 1; other < SHARERS; ++other) own = max(own, largest[place * SHARERS + other]);
     const Scale scale = {max((int)(own >> 23), 1) - 127 - 14, 0};
-    ((global Scale*)(workspace + matrix_start(&args.scales, &args.batch, index)))[line] = scale;
+    ((global Scale*)(workspace + MATRIX_START(args.scales, index)))[line] = scale;
   }
 }

@@ -47,10 +47,10 @@ KERNEL(global const char* restrict packed, global char* restrict results, const 
   // A slab is a panel's fragments for one step of one piece.
   const int a_slab = args.a.width * LANES, b_slab = args.b.width * LANES;
   global const FragmentA* a =
-      (global const FragmentA*)(packed + matrix_start(&args.a.matrices, &args.batch, index)) +
+      (global const FragmentA*)(packed + MATRIX_START(args.a.matrices, index)) +
       (long)a_panel * args.stages * SLABS * a_slab + lane;
   global const FragmentB* b =
-      (global const FragmentB*)(packed + matrix_start(&args.b.matrices, &args.batch, index)) +
+      (global const FragmentB*)(packed + MATRIX_START(args.b.matrices, index)) +
       (long)b_panel * args.stages * SLABS * b_slab + lane;
 
   Sums sums[DOWN][ACROSS], fresh[DOWN][ACROSS];
@@ -76,7 +76,7 @@ KERNEL(global const char* restrict packed, global char* restrict results, const 
   }
 
   const int row = a_panel * (DOWN * STEP_M), column = b_panel * (ACROSS * STEP_N);
-  results += matrix_start(&args.sums, &args.batch, index) + step_to(&args.sums, row, column);
+  results += MATRIX_START(args.sums, index) + step_to(&args.sums, row, column);
   FOR_EACH_FRAGMENT(i, j)
     store(sums[i][j], results + step_to(&args.sums, i * STEP_M, j * STEP_N), &args.sums,
           args.m - row - i * STEP_M, args.n - column - j * STEP_N, lane);

@@ -13,6 +13,9 @@ typedef struct {
 
 INLINE ulong low_bits(ulong value, int count) { return value << (64 - count) >> (64 - count); }
 
+// The unused ones, below a value's own.
+INLINE int spare_bits(const Number* number) { return number->type == TF32 ? 32 - number->bits : 0; }
+
 // value / 2^places, to nearest even.
 INLINE ulong shift_rounding(ulong value, int places) {
   if (places <= 0) return value << -places;
@@ -22,7 +25,7 @@ INLINE ulong shift_rounding(ulong value, int places) {
 }
 
 INLINE Exact decode(ulong bits, const Number* number) {
-  bits = low_bits(bits >> number->spare_bits, number->bits);
+  bits = low_bits(bits >> spare_bits(number), number->bits);
   Exact value = {bits, 0, number->is_signed && bits >> (number->bits - 1), FINITE_VALUE};
   if (number->fraction_bits < 0) {
     if (value.is_negative) value.significand = low_bits(0 - bits, number->bits);
@@ -32,9 +35,9 @@ INLINE Exact decode(ulong bits, const Number* number) {
   const int binade = max((int)(magnitude >> number->fraction_bits) - 1, 0);
   value.significand = magnitude - ((ulong)binade << number->fraction_bits);
   value.exponent = binade + number->min_exponent - number->fraction_bits;
-  if (magnitude > number->largest)
-    value.kind = number->has_infinity && magnitude == number->largest + 1 ? INFINITE_VALUE
-                                                                          : NO_VALUE;
+  if (magnitude > number->largest_code)
+    value.kind =
+        number->has_infinity && magnitude == number->largest_code + 1 ? INFINITE_VALUE : NO_VALUE;
   if (value.is_negative && !magnitude && !number->has_negative_zero) value.kind = NO_VALUE;
   return value;
 }
@@ -42,8 +45,9 @@ INLINE Exact decode(ulong bits, const Number* number) {
 // Saturates, and maps NaN to 0.
 INLINE ulong encode_integer(Exact value, const Number* number) {
   if (value.kind == NO_VALUE) return 0;
-  const ulong limit = !value.is_negative ? number->largest
-                                         : number->is_signed ? number->largest + 1 : 0;
+  const ulong limit = !value.is_negative  ? number->largest_code
+                      : number->is_signed ? number->largest_code + 1
+                                          : 0;
   const bool is_huge = value.kind == INFINITE_VALUE || value.exponent > (int)clz(value.significand);
   const ulong whole =
       is_huge ? limit : min(shift_rounding(value.significand, -value.exponent), limit);
@@ -59,14 +63,14 @@ INLINE ulong encode_float(Exact value, const Number* number) {
     return number->has_nan ? sign_bit - number->has_negative_zero : 0;
   ulong magnitude = 0;
   if (value.kind == INFINITE_VALUE) {
-    magnitude = number->largest + number->has_infinity;
+    magnitude = number->largest_code + number->has_infinity;
   } else if (value.significand) {
     const int leading = value.exponent + 63 - (int)clz(value.significand);
     const int exponent = max(leading, number->min_exponent);
     magnitude = (ulong)(exponent - number->min_exponent) << number->fraction_bits;
     magnitude +=
         shift_rounding(value.significand, exponent - number->fraction_bits - value.exponent);
-    magnitude = min(magnitude, number->largest + (number->bits > 8));
+    magnitude = min(magnitude, number->largest_code + (number->bits > 8));
   }
   const bool keeps_sign = value.is_negative && (magnitude || number->has_negative_zero);
   return keeps_sign ? sign_bit | magnitude : magnitude;
@@ -92,7 +96,7 @@ INLINE ulong convert(ulong bits, const Number* from, const Number* to) {
   if (from->type == F16 && to->type == F32) return as_uint(from_f16(bits));
   const Exact value = decode(bits, from);
   if (to->fraction_bits < 0) return encode_integer(value, to);
-  return encode_float(value, to) << to->spare_bits;
+  return encode_float(value, to) << spare_bits(to);
 }
 
 INLINE ulong load_bits(global const char* at, int bytes) {
@@ -109,6 +113,17 @@ INLINE void store_bits(global char* at, int bytes, ulong bits) {
   else *(global uchar*)at = bits;
 }
 
-INLINE ulong load_as(global const char* at, const Number* from, const Number* to) {
-  return convert(load_bits(at, from->bytes), from, to);
+// `position` counts bytes, or bits where values are packed.
+INLINE ulong load_element(global const char* buffer, long position, const Number* from,
+                          const Number* to) {
+  ulong bits;
+  if (from->bytes) {
+    bits = load_bits(buffer + position, from->bytes);
+  } else {
+    global const uchar* const at = (global const uchar*)buffer + (position >> 3);
+    const int skipped = position & 7;
+    const uint next = skipped + from->bits > 8 ? at[1] : 0;
+    bits = low_bits((at[0] | next << 8) >> skipped, from->bits);
+  }
+  return convert(bits, from, to);
 }

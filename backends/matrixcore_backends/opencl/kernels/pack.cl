@@ -48,20 +48,19 @@ KERNEL(global const char* restrict source, global char* restrict workspace, cons
   const int lines_left = args.lines - first_line, k_left = args.k - first_k;
 
   const long slab = args.packed.width * (LANES * LANE_BYTES);
-  global char* const target = workspace + matrix_start(&args.packed.matrices, &args.batch, index) +
+  global char* const target = workspace + MATRIX_START(args.packed.matrices, index) +
                               ((long)panel * args.stages + stage) * (PIECES * STEPS) * slab +
                               (fragment * LANES + lane) * LANE_BYTES;
-  source += matrix_start(&args.source, &args.batch, index) +
-            step_to(&args.source, first_line, first_k);
+  const long start = MATRIX_START(args.source, index) + step_to(&args.source, first_line, first_k);
 
 #if PIECES == 1 && SLOT_BITS >= 8
   if (!args.converts && lines_left >= FRAGMENT_LINES && k_left >= STEPS * STEP_K) {
-    copy_stage(source, &args.source, target, slab, lane);
+    copy_stage(source + start, &args.source, target, slab, lane);
     return;
   }
 #endif
   global Scale* const scales =
-      (global Scale*)(workspace + matrix_start(&args.scales, &args.batch, index)) + first_line;
+      (global Scale*)(workspace + MATRIX_START(args.scales, index)) + first_line;
   ulong gathered = 0;  // types under 8 bits share a byte
   NO_UNROLL for (int element = 0; element < STEPS * SLOTS; ++element) {
     const int step = element / SLOTS, slot = element % SLOTS;
@@ -69,7 +68,8 @@ KERNEL(global const char* restrict source, global char* restrict workspace, cons
     global char* const at = target + step * slab + slot * SLOT_BITS / 8;
     ulong bits = 0;
     if (line < lines_left && k < k_left)
-      bits = load_as(source + step_to(&args.source, line, k), &args.source.number, &args.asked);
+      bits = load_element(source, start + step_to(&args.source, line, k), &args.source.number,
+                          &args.asked);
     if (PIECES > 1) {
       cut(as_float((uint)bits), scales + line, args.tolerance, at, STEPS * slab);
       continue;

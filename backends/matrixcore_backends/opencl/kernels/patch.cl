@@ -5,7 +5,7 @@
 #include "scaling.cl"
 
 #define CHAINS 16
-#define START(matrices) matrix_start(&args.matrices, &args.batch, index)
+#define START(matrices) MATRIX_START(args.matrices, index)
 
 KERNEL(global const char* a, global const char* b, global char* workspace, const Arguments args) {
   ulong index = get_global_id(0);
@@ -15,14 +15,13 @@ KERNEL(global const char* a, global const char* b, global char* workspace, const
       !((global const Scale*)(workspace + START(column_scales)))[column].is_flagged)
     return;
 
-  a += START(a);
-  b += START(b);
+  const long a_row = START(a) + row * args.a.row, b_column = START(b) + column * args.b.column;
   float total = 0;
   NO_UNROLL for (int chain = 0; chain < CHAINS; ++chain) {
     float sum = 0;
     for (int k = chain; k < args.k; k += CHAINS) {
-      const uint left = load_as(a + step_to(&args.a, row, k), &args.a.number, &args.f32);
-      const uint right = load_as(b + step_to(&args.b, k, column), &args.b.number, &args.f32);
+      const uint left = load_element(a, a_row + k * args.a.column, &args.a.number, &args.f32);
+      const uint right = load_element(b, b_column + k * args.b.row, &args.b.number, &args.f32);
       sum = fma(as_float(left), as_float(right), sum);
     }
     total += sum;
