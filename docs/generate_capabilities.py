@@ -96,7 +96,7 @@ Operations per SM or CU per clock, behind `mc.peak(..., unit="vector")`. No othe
 - `tcgen05` takes its shape at run time, so no assembler confirms it. The shapes agree with those
   that CUTLASS asserts.
 - sm_72's shared memory is taken to be sm_70's.
-- gfx950's `f8f6f4` instructions have no layout in the table.
+- gfx950's `f8f6f4` layouts are those that Composable Kernel's tests load.
 
 ## Adding a row
 

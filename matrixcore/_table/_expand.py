@@ -129,7 +129,8 @@ def _layouts(
         if operand in row.get("in_memory", ()):
             layouts.append("that operand is not in registers")
         elif template:
-            text, _ = rows.entry("layouts", template.format_map(fields), vendor)
+            own = {"bits": slot_bits} if operand == "b" else {}
+            text, _ = rows.entry("layouts", template.format_map(fields | own), vendor)
             layouts.append(parse_layout(text, slot_bits, mirrors_a))
         else:
             layouts.append(row.get("no_layout", "the table does not record it"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from matrixcore.backend import cached_build
 from matrixcore_backends.hip.flags import FLAGS
 from matrixcore_backends.hip.offline import zig_program
-from tests.hip.lane_maps import BUILTIN, form_of, lanes_of
+from tests.hip.lane_maps import BUILTIN, forms_of, lanes_of
 
 SOURCES = Path(__file__).with_name("double")
 _HOST = ("-march=haswell", "-fPIC", "-fno-exceptions", "-fno-rtti", "-w", f"-I{SOURCES}")
@@ -25,19 +25,19 @@ def build_library(path, *sources):
 
 
 def _builtin_source(builtin, target):
-    form = form_of(builtin, target)
-    m, n, k = form.shape
-    tables, maps = "", []
-    for name, lane_map, width in (("a", form.a, k), ("b", form.b, n), ("d", form.d, n)):
-        elements = lane_map.rows * width + lane_map.columns
-        tables += f"const short map_{name}[] = {{{', '.join(map(str, elements.flat))}}};\n"
-        maps.append(
-            f"{{{lane_map.format}, {elements.shape[1]}, {lane_map.slot_bytes}, map_{name}}}"
-        )
-    product = "flagged_product" if form.takes_sign_flags else "plain_product"
+    forms, tables, values = forms_of(builtin, target), "", []
+    for index, form in enumerate(forms):
+        (m, n, k), maps = form.shape, []
+        for operand, lane_map, width in (("a", form.a, k), ("b", form.b, n), ("d", form.d, n)):
+            name, elements = f"map_{operand}{index}", lane_map.rows * width + lane_map.columns
+            tables += f"const short {name}[] = {{{', '.join(map(str, elements.flat))}}};\n"
+            maps.append(f"{{{lane_map.format}, {elements.shape[1]}, {lane_map.slot_bits}, {name}}}")
+        values.append(f"{{{m}, {n}, {k}, {', '.join(maps)}}}")
+    product = "flagged_product" if forms[0].takes_sign_flags else "plain_product"
+    call = "selected_product(matrix_forms" if len(forms) > 1 else f"{product}(matrix_forms[0]"
     return (
-        f"{tables}const MatrixForm matrix_form = {{{m}, {n}, {k}, {', '.join(maps)}}};\n"
-        f"#define {builtin}(...) {product}(matrix_form, __VA_ARGS__)\n"
+        f"{tables}const MatrixForm matrix_forms[] = {{{', '.join(values)}}};\n"
+        f"#define {builtin}(...) {call}, __VA_ARGS__)\n"
     )
 
 

@@ -9,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 BUILTIN = re.compile(
-    r"__builtin_amdgcn_(mfma|wmma)_([a-z]+\d+)_(\d+)x(\d+)x(\d+)_?([a-z]+\d+)(?:_(fp8|bf8))?\w*"
+    r"__builtin_amdgcn_(mfma|wmma)_(?:scale_)?([a-z]+\d+)_(\d+)x(\d+)x(\d+)"
+    r"_?(f8f6f4|[a-z]+\d+)(?:_(fp8|bf8))?\w*"
 )
-_BYTES = {"f64": 8, "f32": 4, "xf32": 4, "i32": 4, "f16": 2, "bf16": 2}
+_BITS = {"f64": 64, "f32": 32, "xf32": 32, "i32": 32, "f16": 16, "bf16": 16}
+_BITS |= {"e2m3": 6, "e3m2": 6, "e2m1": 4, "iu4": 4}
+_SELECTED = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")  # by the numbers that f8f6f4 takes
 
 
 class LaneMap(NamedTuple):
     format: str
-    slot_bytes: int
+    slot_bits: int
     rows: np.ndarray  # [lane, slot]
     columns: np.ndarray
 
@@ -39,15 +42,17 @@ def _format(word, target):
     return eight_bits + "fnuz" * (target == "gfx942") if eight_bits else word.replace("iu", "i")
 
 
-def _inputs(target, m, k, size):
+def _inputs(target, m, k, bits):
     """The row of A, and the value of K, in each slot."""
     lanes = lanes_of(target)
     slots = k if target.startswith("gfx11") else m * k // lanes
     lane, slot = np.indices((lanes, slots))
     if target.startswith("gfx11"):
         return lane % m, slot
-    if target.startswith("gfx12") and size == 2:
+    if target.startswith("gfx12") and bits == 16:
         return lane % m, slot // 4 * 8 + lane // m * 4 + slot % 4
+    if slots == 32 and bits == 8:  # f8f6f4 gives a lane 16 values of fp8 from each half of K
+        return lane % m, slot // 16 * (k // 2) + lane // m * 16 + slot % 16
     return lane % m, lane // m * slots + slot
 
 
@@ -62,16 +67,21 @@ def _sums(target, m, sums):
     return (slot // 4 * groups + group) * 4 + slot % 4, lane % m
 
 
-def form_of(builtin, target):
+def forms_of(builtin, target):
+    """One, or one for each type that the call can select."""
     _, sums, *sizes, a, b = BUILTIN.fullmatch(builtin).groups()
+    return [_form(target, sums, sizes, each, b) for each in (_SELECTED if a == "f8f6f4" else [a])]
+
+
+def _form(target, sums, sizes, a, b):
     m, n, k = map(int, sizes)
-    size = _BYTES.get(a, 1)
-    lines, depths = _inputs(target, m, k, size)
-    sum_bytes = 4 if target.startswith("gfx11") else _BYTES[sums]
+    bits = _BITS.get(a, 8)
+    lines, depths = _inputs(target, m, k, bits)
+    sum_bits = 32 if target.startswith("gfx11") else _BITS[sums]
     return Form(
         (m, n, k),
-        LaneMap(_format(a, target), size, lines, depths),
-        LaneMap(_format(b or a, target), size, depths, lines),
-        LaneMap(sums, sum_bytes, *_sums(target, m, sums)),
-        a == "iu8",
+        LaneMap(_format(a, target), bits, lines, depths),
+        LaneMap(_format(b or a, target), bits, depths, lines),
+        LaneMap(sums, sum_bits, *_sums(target, m, sums)),
+        a.startswith("iu"),
     )

@@ -8,13 +8,13 @@ import pytest
 
 import matrixcore as mc
 from matrixcore import _table
-from matrixcore._routes import types_of
 from matrixcore_backends.hip import offline
 from matrixcore_backends.hip.matrix_cores import PORTABLE
 from tests.hip.host_build import zig
 from tests.hip.targets import ALL, SIMULATED
 
 pytestmark = pytest.mark.usefixtures("ziglang")
+_LOADS_SCALES = re.compile(r"global_load_(dword|b32)|ds_(read2?|load|load_2addr)_b32")
 
 
 def kernels_of(target):
@@ -40,13 +40,20 @@ def check(target, kernel, instruction, folder):
     assert facts["group_segment_fixed_size"] == "0", kernel  # the stages may take all the LDS
     assert "flat_load" not in assembly, kernel
     assert set(offline.count_opcodes(assembly)) == ({instruction.opcode} if instruction else set())
+    if instruction and instruction.name.endswith("f8f6f4"):
+        # The compiler sizes each operand by the format that the call selects.
+        spans = re.search(r"f8f6f4 \S+ .\[(\d+):(\d+)\], .\[(\d+):(\d+)\]", assembly).groups()
+        sizes = tuple(int(last) - int(first) + 1 for first, last in (spans[:2], spans[2:]))
+        assert sizes == instruction.registers[:2], kernel
     if instruction:
         loop = main_loop(assembly)
         loads = {name for name in loop if re.match(r"ds_read|ds_load|global_", name)}
+        if kernel.name.endswith("_scaled"):
+            loads = {name for name in loads if not _LOADS_SCALES.fullmatch(name)}
         assert loads in (
             {"ds_read_b128", "global_load_dwordx4"},
             {"ds_load_b128", "global_load_b128"},
-        ), kernel
+        ), (kernel, loads)
         assert sum(name in ("s_barrier", "s_barrier_wait") for name in loop) == 1, kernel
 
     objects = folder / f"{kernel.name}.o"
@@ -72,11 +79,18 @@ def test_the_first_kernel_does_too(target, tmp_path):
     check_all(target, dict([next(iter(kernels_of(target).items()))]), tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("target", "ending"), [("gfx942", "_conv"), ("gfx1100", "f32_64x64x2_kk_promoted_scaled")]
+)
+def test_a_variant_does_too(target, ending, tmp_path):
+    first = next(pair for pair in kernels_of(target).items() if pair[0].name.endswith(ending))
+    check_all(target, dict([first]), tmp_path)
+
+
 @pytest.mark.parametrize("target", ALL)
-def test_every_type_of_8_bits_or_more_has_a_kernel(target):
+def test_every_dense_instruction_has_a_kernel(target):
     rows = [row for row in _table.architecture(target).instructions if not row.sparse]
-    served = {types_of(row) for row in kernels_of(target).values() if row}
-    assert served == {types_of(row) for row in rows if min(row.a.bits, row.b.bits) >= 8}
+    assert set(filter(None, kernels_of(target).values())) == set(rows)
 
 
 @pytest.mark.parametrize("target", [target for target in ALL if target not in SIMULATED])
@@ -88,7 +102,8 @@ def test_other_targets_have_the_source_of_a_simulated_one(target):
     ("device", "dtype", "opcode"),
     [
         ("MI300X", "fp8", "v_mfma_f32_16x16x32_fp8_fp8"),
-        ("gfx950", "fp8", "v_mfma_f32_16x16x32_fp8_fp8"),
+        ("gfx950", "fp8", "v_mfma_f32_16x16x128_f8f6f4"),
+        ("gfx1201", "i4", "v_wmma_i32_16x16x32_iu4"),
         ("gfx1100", "f32", "v_wmma_f32_16x16x16_f16"),
     ],
 )

@@ -1,11 +1,13 @@
 """Every kernel and split of K that the planner can offer, on simulated GPUs and on a real one."""
 
+from dataclasses import replace
 from itertools import product
 
 import pytest
 
 import matrixcore as mc
 from matrixcore import _table
+from matrixcore._codegen.feeding import stage_k
 from matrixcore._dtypes import DType
 from matrixcore._problem import Types
 from matrixcore._routes import types_of
@@ -23,9 +25,11 @@ def rows_of(arch):
 
 
 def run_every_kernel(device, row):
-    k = 3 * 128 // row.a.itemsize + 16
+    k = 3 * stage_k(row.a, 1) + 16
     for a, b in LAYOUTS if row.a.bits == 16 else LAYOUTS[:1]:
         trial = Trial(device, types_of(row), (144, 272, k), a, b, instruction=row.name)
+        if min(row.a.bits, row.b.bits) < 8:  # whose every bit must count
+            trial = replace(trial, shape=(144, 72, k), small_values=False)
         run_every_candidate(trial, keep=lambda recipe: not recipe.swapped)
 
 

@@ -18,6 +18,7 @@ CASES = [
     ("gfx942", "f16", "f32", "v_mfma_f32_16x16x16_f16"),
     ("gfx942", "e4m3fnuz", "f32", "v_mfma_f32_16x16x32_fp8_fp8"),
     ("gfx950", "bf16", "f32", "v_mfma_f32_16x16x32_bf16"),
+    ("gfx950", "e5m2", "f32", "v_mfma_f32_16x16x128_f8f6f4"),
     ("gfx1100", "f16", "f16", "v_wmma_f16_16x16x16_f16"),
     ("gfx1201", "f16", "f32", "v_wmma_f32_16x16x16_f16"),
     ("gfx1201", "i8", "i32", "v_wmma_i32_16x16x16_iu8"),

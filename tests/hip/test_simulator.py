@@ -8,7 +8,7 @@ import pytest
 
 import matrixcore as mc
 from matrixcore import _call, testing
-from tests.hip.lane_maps import form_of
+from tests.hip.lane_maps import forms_of
 from tests.hip.targets import SIMULATED
 from tests.shared_data import shared_json
 
@@ -26,20 +26,18 @@ def test_lane_maps_are_those_of_amds_calculator(target):
         shared_json("amd_layouts.json")["tables"],
         record("amd_instructions.json", target),
     )
-    layouts = {
-        name: row for name, row in record("amd_layouts.json", target).items() if "iu4" not in name
-    }
+    layouts = record("amd_layouts.json", target)
     assert layouts
     for name, layout in layouts.items():
-        form = form_of(instructions[name]["builtin"], target)
+        (form,) = forms_of(instructions[name]["builtin"], target)
         for operand, lane_map in zip("ABD", (form.a, form.b, form.d), strict=True):
             table = tables[layout[operand]]
             for axis, found in (("row", lane_map.rows), ("col", lane_map.columns)):
                 expected = np.add.outer(table[f"lane_{axis}"], table[f"slot_{axis}"])
                 np.testing.assert_array_equal(found, expected, f"{name} {operand}")
-            assert lane_map.slot_bytes * 8 == layout[f"{operand}_slot_bits"]
+            assert lane_map.slot_bits == layout[f"{operand}_slot_bits"]
             recorded = instructions[name][operand.lower()]
-            assert lane_map.format == {"e4m3fn": "e4m3", "iu8": "i8"}.get(recorded, recorded)
+            assert lane_map.format == {"e4m3fn": "e4m3"}.get(recorded, recorded.replace("iu", "i"))
 
 
 def replacing(pattern, replacement):
@@ -56,7 +54,7 @@ FAULTS = {
     "K of B exchanged": replacing(r"(struct B \{.*?row\(.*?return )(.*?);", r"\1(\2) ^ 4;"),
     "no first barrier": replacing(r"block_barrier\(\);(\s+int reading)", r"\1"),
     "no barrier in the loop": replacing(r"block_barrier\(\);(\s+writing = reading)", r"\1"),
-    "no barrier before staged sums": replacing(r"warp_barrier\(\);(\s+write_piece<Instr)", r"\1"),
+    "no barrier before staged sums": replacing(r"(stage_sums\(staged.*?)warp_barrier\(\);", r"\1"),
 }
 
 

@@ -53,7 +53,10 @@ def test_figures_and_builtins(name):
         assert instruction.shape == (row["m"], row["n"], row["k"])
         assert (instruction.acc, instruction.sparse) == (row["d"], row["sparse"])
         assert instruction.rate == row["flops_per_cu_cycle"] * (2 if narrow else 1), instruction
-        assert instruction.registers == tuple(row["regs"][key] for key in "abd"), instruction
+        a, b, d = (row["regs"][key] for key in "abd")
+        if row["a"] == "f8f6f4":  # the record counts the registers of fp8
+            a, b = a * instruction.a.bits // 8, b * instruction.b.bits // 8
+        assert instruction.registers == (a, b, d), instruction
         assert instruction.opcode == instruction.name
         assert instruction.signature == row.get("builtin_signature")
         if "builtin" in row:
@@ -65,6 +68,7 @@ def test_layouts(name):
     recorded = record("amd_layouts.json", name)["instructions"]
     tables = shared_json("amd_layouts.json")["tables"]
     with_layout = [i for i in covered(name) if any(map(i.fragment, "abd"))]
+    with_layout = [i for i in with_layout if "f8f6f4" not in i.name]  # which the record lacks
     assert {instruction.name for instruction in with_layout} == recorded.keys()
     for instruction in with_layout:
         row = recorded[instruction.name]
@@ -75,3 +79,17 @@ def test_layouts(name):
             ]
             np.testing.assert_array_equal(instruction.layout(operand), np.stack(expected, axis=-1))
             assert instruction.fragment(operand).slot_bits == row[f"{operand.upper()}_slot_bits"]
+
+
+@pytest.mark.parametrize("operand", "ab")
+def test_f8f6f4_follows_composable_kernel(operand):
+    """A lane holds runs of K: two of 16 values for fp8, and one of 32 for the narrower types."""
+    rows = [i for i in architecture("gfx950").instructions if "f8f6f4" in i.name]
+    assert len(rows) == 50
+    for instruction in rows:
+        bits, lines = getattr(instruction, operand).bits, instruction.shape[0]
+        run, (lane, slot) = 16 if bits == 8 else 32, np.indices((64, 32))
+        k = (slot // run * (64 // lines) + lane // lines) * run + slot % run
+        axes = [lane % lines, k] if operand == "a" else [k, lane % lines]
+        np.testing.assert_array_equal(instruction.layout(operand), np.stack(axes, axis=-1))
+        assert instruction.fragment(operand).slot_bits == bits

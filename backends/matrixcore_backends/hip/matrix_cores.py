@@ -4,9 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from matrixcore._codegen.copies import FP4_SHIFT
 from matrixcore._codegen.feeding import STAGE_BYTES
 from matrixcore._codegen.portable import Portable, TileShape
 from matrixcore._codegen.units import MULTIPLY, Unit, in_bytes, unit_shape, words_of
+from matrixcore._dtypes import fed_bits
 from matrixcore._routes import types_of
 from matrixcore._table import Architecture, Instruction, Layout
 from matrixcore.backend import DType, Recipe, Refusal, Tile, Types
@@ -16,6 +18,8 @@ _MOST_BLOCKS_PER_UNIT = 2  # that the registers leave room for
 _PLANES = "lds_planes.cuh"
 # Or clang reads a whole stage before it multiplies any of it, and spills.
 _SETTLE_SUMS = '    UNROLL for (Word& sum : d) asm volatile("" : "+v"(sum) :: "memory");\n'
+# The f8f6f4 instructions are told each operand's type, as its index here.
+_SELECTED_TYPES = (DType.E4M3, DType.E5M2, DType.E2M3, DType.E3M2, DType.E2M1)
 # Two stages of 128×128 fill 64 KiB. A wave of 64 lanes holds 64×64 sums, and one of 32 half that.
 _LARGE_TILES: dict[int, tuple[TileShape, ...]] = {
     64: ((128, 256, 2, 4), (128, 128, 2, 2), (128, 128, 2, 4)),
@@ -29,6 +33,17 @@ def _c_type(name: str) -> str:
     return f"Lanewise<{element}, {count}>" if count else element
 
 
+def _operand_reader(dtype: DType) -> str:
+    if fed_bits(dtype) == dtype.bits:
+        return "operand_from<Operand>"
+    return f"closed_up<Operand, {dtype.bits}, {FP4_SHIFT * (dtype is DType.E2M1)}>"
+
+
+def _as_fed(layout: Layout, dtype: DType, k_axis: int) -> Layout:
+    """How the lanes read an operand from the LDS, where no element is under a byte."""
+    return in_bytes(replace(layout, slot_bits=fed_bits(dtype)), k_axis)
+
+
 def _multiply(row: Instruction, repeats: int) -> str:
     """`repeats` instructions, each on the next part of the lane's operands."""
     assert row.signature
@@ -38,9 +53,12 @@ def _multiply(row: Instruction, repeats: int) -> str:
     arguments = []
     for name, dtype in (("a", row.a), ("b", row.b)):
         arguments += [str(dtype.number_format.lowest < 0).lower()] * flags_come_first
-        arguments.append(f"operand_from<Operand>({name} + i * {name}_words / {repeats})")
-    # Zeros ask for no broadcast, no clamp, and 16-bit sums in the low half of a register.
-    arguments += ["sums", *["0"] * (len(parameters) - len(arguments) - 1)]
+        arguments.append(f"{_operand_reader(dtype)}({name} + i * {name}_words / {repeats})")
+    arguments.append("sums")
+    if row.name.endswith("f8f6f4"):
+        arguments += [str(_SELECTED_TYPES.index(dtype)) for dtype in (row.a, row.b)]
+    # Zeros ask for no broadcast, clamp or scale, and 16-bit sums in the low half of a register.
+    arguments += ["0"] * (len(parameters) - len(arguments))
     listed = ",\n          ".join(arguments)
     return (
         f"{MULTIPLY} {{\n"
@@ -81,7 +99,7 @@ class _HipPortable(Portable):
         a, b, d = map(row.fragment, "abd")
         if a is None or b is None or d is None:
             return Refusal(f"the lane layout of {row} is not in the capability table")
-        a, b, (m, n, k) = in_bytes(a, 1), in_bytes(b, 0), unit_shape(row)
+        a, b, (m, n, k) = _as_fed(a, row.a, 1), _as_fed(b, row.b, 0), unit_shape(row)
         repeats = max(1, _READ_BITS // (a.slot_count * a.slot_bits))
         a, b = _repeated(a, (0, k), repeats), _repeated(b, (k, 0), repeats)
         return Unit(
@@ -124,7 +142,8 @@ class _HipPortable(Portable):
 
     def tiles(self, arch: Architecture, unit: Unit, recipe: Recipe) -> list[Tile]:
         def resident(tile: Tile) -> int:
-            fitting = arch.shared_bytes // (tile.stages * (tile.m + tile.n) * STAGE_BYTES)
+            line_bytes = STAGE_BYTES + 4 * recipe.block_scaled  # and an f32 scale
+            fitting = arch.shared_bytes // (tile.stages * (tile.m + tile.n) * line_bytes)
             return min(fitting, _MOST_BLOCKS_PER_UNIT)
 
         usual = super().tiles(arch, unit, recipe)

@@ -25,8 +25,8 @@ struct PixelWalk : ChunkPlaces<TileA> {
   }
 
   DEVICE bool exists(int chunk) const {
-    return k < k_end && u32(rows[chunk] + tap.down) < u32(args.size[0]) &&
-           u32(columns[chunk] + tap.across) < u32(args.size[1]);
+    return (k < k_end) & (u32(rows[chunk] + tap.down) < u32(args.size[0])) &  // && would branch
+           (u32(columns[chunk] + tap.across) < u32(args.size[1]));
   }
   DEVICE const char* from(int chunk) const {
     return windows[chunk] +

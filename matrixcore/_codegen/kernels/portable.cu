@@ -36,28 +36,31 @@ template <class Args, class Unit = Instruction> struct StageFactors {
   static constexpr int kLines = kTileM + kTileN;
   static_assert(!kBlockScaled || kLines <= kThreads, "each thread brings one");
   const char* source;
+  bool is_given;
   float held;
+
+  // Spare threads repeat the others' work, so that the main loop needs no branch.
+  static DEVICE int line() { return u32(thread_index()) % kLines; }
 
   static DEVICE float* place(int stage) {
     return reinterpret_cast<float*>(shared_memory() + kStages * kBytesPerStage) + stage % 2 * kLines;
   }
 
   DEVICE StageFactors(const Args& args, const Work& work) {
-    const int line = thread_index(), row = work.row * kTileM + line;
-    source = line < kTileM ? factors_of_line(args.factors[0], work, row, args.epilogue.m)
-                           : factors_of_line(args.factors[1], work,
-                                             work.column * kTileN + line - kTileM, args.epilogue.n);
+    const int row = work.row * kTileM + line(), column = work.column * kTileN + line() - kTileM;
+    source = line() < kTileM ? factors_of_line(args.factors[0], work, row, args.epilogue.m)
+                             : factors_of_line(args.factors[1], work, column, args.epilogue.n);
+    is_given = source;
+    if (!is_given) source = args.b.data;  // anything that can be read
   }
 
   DEVICE void start(const Args& args, int stage) {
     const i64 down = factor_offset(args.factors[0], stage);
     const i64 across = factor_offset(args.factors[1], stage);
-    held = source ? load<float>(source + (thread_index() < kTileM ? down : across)) : 1.0f;
+    held = load<float>(source + (line() < kTileM ? down : across));
   }
 
-  DEVICE void land(int stage) const {
-    if (thread_index() < kLines) place(stage)[thread_index()] = held;
-  }
+  DEVICE void land(int stage) const { place(stage)[line()] = is_given ? held : 1.0f; }
 
   // `sums` hold floats, whatever their words' type.
   DEVICE void promote(Sums& sums, const Sums& fresh, int stage, int row, int column, int lane) {
@@ -159,8 +162,10 @@ DEVICE void write_tile(const Sums& sums, const Epilogue& epilogue, const Work& w
                    lane);
     }
     warp_barrier();
-    write_piece<kTotalType, kRows, kIsSplit>(epilogue, to, staged, piece_row, piece_column,
-                                             kPieceColumns, lane);
+    // A taller piece at once would spill scalar registers on AMD.
+    NO_UNROLL for (int top = 0; top < kRows; top += 16)
+      write_piece<kTotalType, 16, kIsSplit>(epilogue, to, staged + top * kPiecePitch * kSize,
+                                            piece_row + top, piece_column, kPieceColumns, lane);
     warp_barrier();
   }
 }

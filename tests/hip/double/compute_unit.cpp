@@ -71,8 +71,28 @@ struct EightBitFloats {
   }
 } const eight_bit_floats;
 
-double decode(const char* at, Format format) {
+// These have neither infinities nor NaN.
+double narrow_float(int bits, int exponent_bits, int places) {
+  const int exponent = bits >> places & ((1 << exponent_bits) - 1);
+  const int significand = bits % (1 << places) + (exponent ? 1 << places : 0);
+  const int bias = (1 << (exponent_bits - 1)) - 1;
+  const double value = ldexp(significand, (exponent ? exponent : 1) - bias - places);
+  return bits >> (exponent_bits + places) ? -value : value;
+}
+
+int narrow_slot(const char* at, int skipped, int count) {
+  const int bytes = skipped + count > 8 ? read<uint16_t>(at) : read<uint8_t>(at);
+  return bytes >> skipped & ((1 << count) - 1);
+}
+
+double decode(const void* operand, int bit, Format format) {
+  const char* const at = static_cast<const char*>(operand) + bit / 8;
   switch (format) {
+    case e2m3: return narrow_float(narrow_slot(at, bit % 8, 6), 2, 3);
+    case e3m2: return narrow_float(narrow_slot(at, bit % 8, 6), 3, 2);
+    case e2m1: return narrow_float(narrow_slot(at, bit % 8, 4), 2, 1);
+    case i4: return (narrow_slot(at, bit % 8, 4) ^ 8) - 8;
+    case u4: return narrow_slot(at, bit % 8, 4);
     case f64: return read<double>(at);
     case f32: return read<float>(at);
     case xf32: return __builtin_bit_cast(float, read<uint32_t>(at) & 0xffffe000);
@@ -98,9 +118,8 @@ void encode(char* at, Format format, double value) {
 // Where the lanes have more slots than the matrix has elements, the later lanes repeat the earlier.
 void gather(double* matrix, int size, const LaneMap& map, const Lane* wave, int operand) {
   for (int lane = 0, index = 0; lane < kernel->lanes; ++lane) {
-    const char* at = static_cast<const char*>(wave[lane].operands[operand]);
-    for (int slot = 0; slot < map.slots; ++slot, ++index, at += map.slot_bytes) {
-      const double value = decode(at, map.format);
+    for (int slot = 0; slot < map.slots; ++slot, ++index) {
+      const double value = decode(wave[lane].operands[operand], slot * map.slot_bits, map.format);
       double& element = matrix[map.elements[index]];
       if (index >= size && memcmp(&element, &value, sizeof(value)))
         fault = "two lanes that must hold the same element differ";
@@ -127,7 +146,7 @@ void multiply(const Lane* wave) {
   }
   for (int lane = 0, index = 0; lane < kernel->lanes; ++lane) {
     char* at = static_cast<char*>(const_cast<void*>(wave[lane].operands[2]));
-    for (int slot = 0; slot < form.d.slots; ++slot, ++index, at += form.d.slot_bytes)
+    for (int slot = 0; slot < form.d.slots; ++slot, ++index, at += form.d.slot_bits / 8)
       encode(at, form.d.format, d[form.d.elements[index]]);
   }
 }

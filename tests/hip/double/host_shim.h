@@ -25,6 +25,17 @@ D plain_product(const MatrixForm& form, A a, A b, D d, Modifiers... modifiers) {
 // RDNA's integer instructions take the operands' signedness as flags.
 template <class A, class D>
 D flagged_product(MatrixForm form, bool a_signed, A a, bool b_signed, A b, D d, bool clamps) {
-  form.a.format = a_signed ? i8 : u8_, form.b.format = b_signed ? i8 : u8_;
+  const Format without_sign = form.a.format == i8 ? u8_ : u4;
+  if (!a_signed) form.a.format = without_sign;
+  if (!b_signed) form.b.format = without_sign;
   return plain_product(form, a, b, d, clamps);
+}
+
+// CDNA4's f8f6f4 instructions take each operand's format as a number, which also picks its map.
+template <class A, class D, class... Scales>
+D selected_product(const MatrixForm (&forms)[5], A a, A b, D d, int a_format, int b_format,
+                   Scales... scales) {
+  MatrixForm form = forms[a_format];
+  form.b = forms[b_format].b;
+  return plain_product(form, a, b, d, scales...);
 }

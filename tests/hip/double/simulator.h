@@ -1,11 +1,13 @@
 // What a kernel that was built for the host asks of the simulated compute unit.
 #pragma once
 
-enum Format { f64, f32, xf32, f16, bf16, e4m3, e5m2, e4m3fnuz, e5m2fnuz, i32, i8, u8_ };
+enum Format {
+  f64, f32, xf32, f16, bf16, e4m3, e5m2, e4m3fnuz, e5m2fnuz, e2m3, e3m2, e2m1, i32, i8, u8_, i4, u4
+};
 
 struct LaneMap {
   Format format;
-  int slots, slot_bytes;
+  int slots, slot_bits;
   const short* elements;  // [lane][slot]: the index of the element in the row-major matrix
 };
 

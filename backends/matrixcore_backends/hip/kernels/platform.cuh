@@ -85,3 +85,5 @@ template <class Operand, class Word> DEVICE Operand operand_from(const Word* wor
   copy_bytes(&operand, words, sizeof(Operand));
   return operand;
 }
+
+#include "narrow_floats.cuh"

@@ -12,8 +12,10 @@ template <class Tile, class Walk = ChunkWalk<Tile, !Tile::k_major>> struct Copy 
   DEVICE explicit Copy(const Walk& start) : walk(start) { request(); }
 
   DEVICE void request() {
-    UNROLL for (int i = 0; i < Walk::chunks; ++i)
-      held[i] = load<Chunk>(walk.exists(i) ? static_cast<const void*>(walk.from(i)) : &zero_chunk);
+    UNROLL for (int i = 0; i < Walk::chunks; ++i) {
+      const void* const from = walk.from(i);  // within the choice, it would bring a branch back
+      held[i] = load<Chunk>(walk.exists(i) ? from : &zero_chunk);
+    }
     walk.advance();
   }
 
@@ -22,6 +24,8 @@ template <class Tile, class Walk = ChunkWalk<Tile, !Tile::k_major>> struct Copy 
   DEVICE void land(char* tile) {
     if constexpr (Tile::k_major) scatter(tile);
     else transpose(tile);
+    // Loads that passed the writes would need other registers, and a wait to copy them back.
+    __builtin_amdgcn_sched_barrier(0);
     request();
   }
 
