@@ -18,6 +18,8 @@ from matrixcore._routes import Verdict, fallback_routes, judge, nearest_types, p
 from matrixcore._stating import problem_of
 from matrixcore._type_choice import epilogue_type
 
+_USUAL_DEPTH = 128  # of a scale's blocks along K
+
 
 class Candidate(NamedTuple):
     recipe: Recipe
@@ -107,6 +109,14 @@ def _retyped(problem: Problem, types: Types) -> Problem:
     return replace(problem, a=a, types=types, epilogue=epilogue)
 
 
+def _with_usual_blocks(problem: Problem) -> Problem:
+    a, b = (
+        replace(scale, depth=_USUAL_DEPTH) if scale and scale.depth else scale
+        for scale in (problem.scale_a, problem.scale_b)
+    )
+    return replace(problem, scale_a=a, scale_b=b)
+
+
 def _has_kernel(device: Device, types: Types) -> bool:
     """For a plain product of ordinary size."""
     sample = problem_of(Op((128, 128, 256), types[:2], acc=types.acc), device)
@@ -122,11 +132,13 @@ def _fallback_offers(device: Device, problem: Problem) -> list[Recipe]:
 
 def _remedies(device: Device, problem: Problem) -> list[str]:
     types, others = problem.types, alternatives(device, problem)
-    if problem.is_sparse:
-        compressed = [f"a sparse matrix of {other.a}" for other in others]
-        return [*compressed, "a dense one, from a.dense()"]
     usual = default_accumulator(types.a)
-    remedies = [f'acc="{usual}"' if x[:2] == types[:2] else f'dtype="{x.a}"' for x in others]
+    retyped = "a sparse matrix of {}" if problem.is_sparse else 'dtype="{}"'
+    remedies = [f'acc="{usual}"' if x[:2] == types[:2] else retyped.format(x.a) for x in others]
+    if problem.is_sparse:
+        return [*remedies, "a dense matrix, from a.dense()"]
+    if problem.has_block_scales and assess(device, _with_usual_blocks(problem))[1]:
+        remedies.insert(0, f"blocks that span {_USUAL_DEPTH} of K")
     if recipes := _fallback_offers(device, problem):
         wider = recipes[0].instruction
         how = f"widens exactly to {wider.a}" if wider else "runs on ordinary cores"

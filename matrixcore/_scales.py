@@ -1,5 +1,6 @@
 """Checking a scale's shape against its operand's."""
 
+import sys
 from typing import Literal
 
 from matrixcore._arrays.block_scale import Block
@@ -47,7 +48,7 @@ def scale_of(
     values = values if is_a else values.transposed()
     if block is None:
         return Scale(values)
-    lines, depth = block if is_a else block[::-1]
+    lines, depth = (min(size, sys.maxsize) for size in (block if is_a else block[::-1]))
     if lines == 1 and values.columns == 1:
         return Scale(values)
     return Scale(values, lines, depth)

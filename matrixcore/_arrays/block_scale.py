@@ -35,8 +35,9 @@ class BlockScale(Labelled):
 
     @property
     def T(self) -> "BlockScale":  # noqa: N802 (as NumPy names it)
-        """The scale of a matrix's transpose."""
-        return BlockScale(self.values.T, (self.block[1], self.block[0]))
+        """The scale of the transposed matrix, or of each one in a batch."""
+        values = self.values.T if len(self.values.shape) == 2 else self.values.swapaxes(-1, -2)
+        return BlockScale(values, (self.block[1], self.block[0]))
 
     def _unwrap(self) -> tuple[Any, Hashable]:
         return self.values, self.block

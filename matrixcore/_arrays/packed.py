@@ -75,8 +75,10 @@ class Packed(Labelled):
     def _along_one_axis(self, raw: View) -> View | None:
         """The view in which one contiguous axis of `data` holds the values, if there is one."""
         bits, word, given = self.dtype.bits, raw.dtype.bits, self._given_shape
-        contiguous = [axis for axis, n in enumerate(raw.shape) if n <= 1 or raw.strides[axis] == 1]
-        for axis in sorted(contiguous, key=lambda each: (raw.shape[each] <= 1, -each)):
+        # An empty array's strides mean nothing, and any axis of one element may be contiguous.
+        is_dense = [step == 1 or 0 in raw.shape for step in raw.strides]
+        contiguous = [axis for axis, n in enumerate(raw.shape) if is_dense[axis] or n == 1]
+        for axis in sorted(contiguous, key=lambda each: (not is_dense[each], -each)):
             shape = list(raw.shape)
             shape[axis] = raw.shape[axis] * word // bits
             if given is not None and len(given) == len(shape):

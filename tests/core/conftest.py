@@ -1,6 +1,9 @@
+from typing import get_args
+
 import pytest
 
 import matrixcore as mc
+from matrixcore.backend import Feature
 from tests.core.doubles import install_backend
 
 
@@ -14,3 +17,10 @@ def on_cpu():
 @pytest.fixture
 def mock(monkeypatch):
     return install_backend(monkeypatch)
+
+
+@pytest.fixture
+def capable(mock):
+    """The mock backend, declaring every feature."""
+    mock.features = frozenset(get_args(Feature))
+    return mock

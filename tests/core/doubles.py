@@ -16,6 +16,8 @@ from matrixcore.backend import (
     Recipe,
     Schedule,
     Step,
+    apply_epilogue,
+    reference_product,
 )
 
 
@@ -24,6 +26,8 @@ class MockRuntime(HostRuntime):
         self._backend, self._index = backend, index
 
     def compute(self, problem, recipe, inputs):
+        if problem.features:
+            return apply_epilogue(problem, reference_product(problem, inputs), inputs)
         a, b, c, alpha, beta = inputs[:5]
         result = alpha * (a.astype(np.float64) @ b.astype(np.float64))
         result = result if c is None else result + beta * c
@@ -76,6 +80,9 @@ class MockArray:
     @property
     def shape(self):
         return self.values.shape
+
+    def transpose(self, axes):
+        return MockArray(self.values.transpose(axes), self.ordinal)
 
 
 class MockLibrary(StreamLibrary):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import matrixcore as mc
-from matrixcore import _arrays, _dispatch, _multiplying
+from matrixcore import _arrays, _convolving, _dispatch, _multiplying
 from matrixcore._arrays import to_device
 from matrixcore._places import Place
 from matrixcore.backend import DType
@@ -161,3 +161,84 @@ def test_arrays_of_two_libraries_wait_for_each_other(mock, library):
     assert mock.waits == [0, 7]
     with pytest.raises(BufferError, match=r"numpy\.asarray"):
         other.__dlpack_device__()
+
+
+ROWS, BLOCKS = A[:, :1] + 1, A[:, :2] - 3
+
+
+@pytest.mark.usefixtures("capable")
+def test_the_short_path_takes_new_scales(library, warm):
+    def multiply(rows, number):
+        return mc.mma(gpu(), gpu(), scale_a=gpu(rows), scale_b=number).values
+
+    warm(lambda: multiply(ROWS, 2.0))
+    before = library.borrowings
+    np.testing.assert_array_equal(multiply(-ROWS, 0.5), -0.5 * ROWS * (A @ A))
+    assert library.borrowings == before
+
+
+@pytest.mark.usefixtures("capable")
+def test_the_short_path_tells_scales_and_labels_apart(warm):
+    square, data = A[:2, :2] + 1, A.astype(np.uint8) * 17
+    cases = [
+        {},
+        {"scale_a": ROWS},
+        {"scale_b": ROWS.T},
+        {"scale_a": ROWS, "activation": "relu", "alpha": -1},
+        {"scale_a": (BLOCKS, (1, 2))},
+        {"scale_a": (BLOCKS, (1, 3))},
+        {"scale_a": (square, (2, 2))},
+        {"scale_b": (square, (2, 2))},
+    ]
+
+    def multiply(put, options, **more):
+        for name, value in options.items():
+            if isinstance(value, tuple):
+                value = mc.BlockScale(put(value[0]), value[1])
+            more[name] = put(value) if isinstance(value, np.ndarray) else value
+        return mc.mma(put(A), put(A), **more)
+
+    for options in cases * 2:
+        found = warm(lambda options=options: multiply(gpu, options))
+        np.testing.assert_array_equal(found.values, multiply(np.array, options, device="cpu"))
+    for dtype in ("i4", "u4") * 2:
+        found = warm(lambda t=dtype: mc.mma(mc.Packed(gpu(data), t), gpu(np.eye(8, dtype="i1"))))
+        nibbles = A.repeat(2, 1)
+        np.testing.assert_array_equal(found.values, nibbles - 16 * (nibbles > 7) * (dtype == "i4"))
+
+
+def test_out_may_overlap_a_scale(capable, warm):
+    def overlaps(is_within):
+        out = gpu()
+        scale = MockArray((out.values if is_within else A.copy())[:, 1:2])
+        mc.mma(gpu(), gpu(), scale_a=scale, out=out)
+        np.testing.assert_array_equal(out.values, A[:, 1:2] * (A @ A))
+        return capable.launches[-1]["problem"].out_overlaps
+
+    assert [warm(lambda: overlaps(False)), overlaps(True), overlaps(False)] == [False, True, False]
+
+
+@pytest.mark.usefixtures("capable")
+def test_a_scale_must_lie_with_its_operand():
+    with pytest.raises(ValueError, match=r"`scale_a` is on .*Move all the arrays"):
+        mc.mma(gpu(), gpu(), scale_a=ROWS)
+    result = mc.mma(gpu(), gpu(), scale_a=np.float32(2), scale_b=np.array(3.0))
+    np.testing.assert_array_equal(result.values, 6 * A @ A)
+
+
+@pytest.mark.usefixtures("capable")
+def test_a_sparse_matrix_is_kept_and_multiplied_on_its_device(warm):
+    pruned = A * [0, 0, 1, 1]
+    sparse = mc.sparse24(gpu(ordinal=1), prune=True)
+    assert (sparse.data.ordinal, sparse.dense().values.tolist()) == (1, pruned.tolist())
+    np.testing.assert_array_equal(warm(lambda: mc.mma(sparse, gpu(ordinal=1))).values, pruned @ A)
+
+
+@pytest.mark.usefixtures("capable")
+def test_the_short_path_keeps_a_convolutions_layout_and_window(monkeypatch, warm):
+    monkeypatch.setattr(_convolving, "dispatch", _dispatch.Dispatcher().run)
+    x, w = A.reshape(1, 2, 4, 2).transpose(0, 3, 1, 2), A[:3].reshape(3, 2, 1, 2)
+    for padding in (0, 1, 0):
+        found = warm(lambda p=padding: mc.conv2d(MockArray(x), gpu(w), padding=p)).values
+        assert found.transpose(0, 2, 3, 1).flags.c_contiguous
+        np.testing.assert_array_equal(found, mc.conv2d(x, w, padding=padding, device="cpu"))

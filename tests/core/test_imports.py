@@ -42,7 +42,7 @@ def test_described_devices_and_the_reference_load_no_gpu_library():
 
 def test_only_the_documented_submodules_are_public():
     names = {module.name for module in pkgutil.iter_modules(mc.__path__)}
-    assert {name for name in names if not name.startswith("_")} == {"backend", "testing"}
+    assert {name for name in names if not name.startswith("_")} == {"backend", "testing", "torch"}
 
 
 def test_every_error_is_a_matrixcore_error():
