@@ -4,6 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
+from matrixcore._cli._op_options import (
+    DEFAULT_SHAPE,
+    ActivationOption,
+    ScaleAOption,
+    ScaleBOption,
+    SparseFlag,
+    scalings,
+)
 from matrixcore._cli._output import (
     AccOption,
     DeviceOption,
@@ -30,12 +38,16 @@ def _facts(planned: Plan) -> dict[str, Any]:
 
 def command(
     dtype: TypeArgument,
-    shape: Annotated[str, typer.Argument(help="M, N and K.")] = "4096x4096x4096",
+    shape: Annotated[str, typer.Argument(help="M, N and K.")] = DEFAULT_SHAPE,
     device: DeviceOption = None,
     acc: AccOption = None,
     out_dtype: Annotated[str | None, typer.Option(help="The result's type.")] = None,
     batch: Annotated[int, typer.Option(help="The number of products.")] = 1,
     layout: Annotated[str, typer.Option(help="row or col, for A and for B.")] = "row,row",
+    sparse: SparseFlag = False,
+    scale_a: ScaleAOption = None,
+    scale_b: ScaleBOption = None,
+    activation: ActivationOption = None,
     instruction: Annotated[str | None, typer.Option(help="Pin a family or a full name.")] = None,
     reproducible: Annotated[bool, typer.Option("--reproducible", help="As in mma.")] = False,
     fast_accum: Annotated[bool, typer.Option("--fast-accum", help="As in mma.")] = False,
@@ -49,6 +61,7 @@ def command(
 ) -> None:
     """Show what a product would run, and why. The device need not be present."""
     orders: Any = one_or_pair(layout)
+    of_a, of_b = scalings(scale_a, scale_b)
     op = Op(
         shape,
         one_or_pair(dtype),
@@ -56,6 +69,10 @@ def command(
         out_dtype=out_dtype,
         batch=batch,
         layout=orders,
+        sparse=sparse,
+        scale_a=of_a,
+        scale_b=of_b,
+        activation=activation,
         reproducible=reproducible,
         fast_accum=fast_accum,
     )

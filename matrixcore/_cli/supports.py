@@ -1,10 +1,19 @@
 """`matrixcore supports`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from matrixcore._asking import supports
+from matrixcore._cli._op_options import (
+    DEFAULT_SHAPE,
+    ActivationOption,
+    ScaleAOption,
+    ScaleBOption,
+    SparseFlag,
+    scalings,
+)
 from matrixcore._cli._output import (
     AccOption,
     DeviceOption,
@@ -15,6 +24,9 @@ from matrixcore._cli._output import (
     print_json,
     say,
 )
+from matrixcore._errors import InvalidValue
+from matrixcore._op import Op
+from matrixcore._spellings import parse_shape
 
 
 def command(
@@ -25,10 +37,29 @@ def command(
     device: DeviceOption = None,
     acc: AccOption = None,
     exact: Annotated[bool, typer.Option("--exact", help="The sizes name an instruction.")] = False,
+    sparse: SparseFlag = False,
+    scale_a: ScaleAOption = None,
+    scale_b: ScaleBOption = None,
+    activation: ActivationOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Ask whether a matrix unit multiplies a type: exit code 0 for yes, 1 for no."""
-    answer = supports(one_or_pair(dtype), shape, acc=acc, device=device, exact=exact or None)
+    types = one_or_pair(dtype)
+    if (scale_a, scale_b, activation) == (None, None, None):
+        answer = supports(types, shape, acc=acc, device=device, exact=exact or None, sparse=sparse)
+    else:
+        sizes, names_instruction = parse_shape(shape or DEFAULT_SHAPE)
+        if exact or names_instruction:
+            raise InvalidValue(
+                "Scales and activations belong to a product, not to one instruction. "
+                f"Give sizes, such as {DEFAULT_SHAPE}, without --exact."
+            )
+        of_a, of_b = scalings(scale_a, scale_b)
+        op = Op(
+            sizes, types, acc=acc, sparse=sparse, scale_a=of_a, scale_b=of_b, activation=activation
+        )
+        answer = supports(op, device=device)
+        answer = answer if shape else replace(answer, utilization=None)
     on_unit = answer.status in ("native", "split")
     if as_json:
         print_json(

@@ -17,6 +17,12 @@ from matrixcore._registry import registry
         (("f16", "m16n8k16", "-d", "T4"), 1, "no_hardware"),
         (("bf16", "--acc", "f16", "-d", "A100"), 1, "no_hardware"),
         (("f16", "-d", "cpu"), 1, "reference"),
+        (("f16", "--sparse", "-d", "A100"), 0, "native"),
+        (("f16", "m16n8k32", "--sparse", "-d", "A100"), 0, "native"),
+        (("f16", "--sparse", "--activation", "gelu", "-d", "T4"), 1, "no_hardware"),
+        (("fp8", "--scale-a", "1x128", "--scale-b", "128x128", "-d", "H100"), 0, "native"),
+        (("fp8", "64x64x512", "--scale-a", "1x32", "-d", "emulated:H100"), 1, "no_kernel"),
+        (("fp8", "64x64x512", "--scale-b", "32x1", "-d", "emulated:H100"), 1, "no_kernel"),
     ],
 )
 def test_supports_follows_require(cli, words, code, status):
@@ -50,11 +56,38 @@ def test_explain_passes_its_options_on(cli):
         "out_dtype": "f32",
         "batch": 3,
         "layout": ["col", "row"],
+        "sparse": False,
+        "scale_a": None,
+        "scale_b": None,
+        "activation": None,
         "reproducible": True,
         "fast_accum": True,
     }
     assert "wmma." in cli("explain", "f16", "-d", "H100", "--instruction", "wmma").out
     assert "ordinary cores" in cli("explain", "f64", "-d", "T4", "--fallback").out
+
+
+def test_explain_takes_sparsity_scales_and_an_activation(cli):
+    op = mc.Op((4096,) * 3, "bf16", sparse=True, scale_a="row", scale_b="tensor", activation="silu")
+    options = "--sparse --scale-a row --scale-b tensor --activation silu"
+    assert cli("explain", "bf16", "-d", "H100", *options.split()).out == f"{mc.plan(op, 'H100')}\n"
+    found = cli("explain", "fp8", "-d", "H100", "--scale-a", "1x128", "--json").json
+    assert found["op"]["scale_a"] == [1, 128]
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("explain f16 --scale-a column", "Give tensor, row, or a block"),
+        ("supports f16 --scale-b 0x128", "Give tensor, column, or a block"),
+        ("supports f16 --activation gleu", "relu, gelu, gelu_tanh, silu"),
+        ("supports f16 m16n8k16 --activation relu", "not to one instruction"),
+    ],
+)
+def test_a_bad_scale_or_activation_is_an_error(cli, words, remedy):
+    ran = cli(*words.split(), "-d", "H100")
+    assert ran.code == 2
+    assert remedy in ran.err
 
 
 def test_explain_shows_machine_code(cli, mock):
@@ -70,7 +103,7 @@ def test_info_describes_a_named_device(cli):
     prose = cli("info", "T4").prose
     assert "Tesla T4 (sm_75) Backend: cuda, compiled only." in prose
     assert "f16 f32 native mma.m16n8k8.f32.f16.f16" in prose
-    assert "without a kernel: i4" in prose
+    assert "i4 i32 native mma.m8n8k32" in prose
     assert mc.supports("f16", device="T4").instruction.numerics.describe() in prose
     assert "bf16" not in prose
 

@@ -1,0 +1,30 @@
+"""The options with which `supports` and `explain` describe more than a plain product."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from matrixcore._activations import ACTIVATIONS
+from matrixcore._errors import InvalidValue
+
+DEFAULT_SHAPE = "4096x4096x4096"
+SparseFlag = Annotated[bool, typer.Option("--sparse", help="A is a 2:4 matrix.")]
+ActivationOption = Annotated[str | None, typer.Option(help=f"{', '.join(ACTIVATIONS)}.")]
+ScaleAOption = Annotated[str | None, typer.Option(help="tensor, row, or a block: 1x128.")]
+ScaleBOption = Annotated[str | None, typer.Option(help="tensor, column, or a block: 128x128.")]
+
+
+def scalings(scale_a: str | None, scale_b: str | None) -> tuple[object, object]:
+    """The two scales, as `Op` takes them."""
+    return _scaling("--scale-a", scale_a, "row"), _scaling("--scale-b", scale_b, "column")
+
+
+def _scaling(option: str, text: str | None, line: str) -> object:
+    if text is None or text in ("tensor", line):
+        return text
+    if block := re.fullmatch(r"([1-9][0-9]*)[x×,]([1-9][0-9]*)", text):
+        return tuple(map(int, block.groups()))
+    raise InvalidValue(
+        f"Cannot read {option} {text!r}. Give tensor, {line}, or a block such as 128x128."
+    )
