@@ -2,11 +2,12 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from matrixcore._activations import parse_activation
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidValue
+from matrixcore._pickling import reduced
 from matrixcore._problem import Activation
 from matrixcore._spellings import TypeName, parse_exact_type, parse_pair
 from matrixcore._windows import Grid, Pair, Window, convolution_of, parse_window
@@ -62,6 +63,9 @@ class Conv2dOp:
             fast_accum=bool(fast_accum),
         )
         convolution_of(Grid(self.x, ()), Grid(self.w, ()), window_of(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("Conv2dOp", vars(self))
 
     def __str__(self) -> str:
         types = " × ".join(self.dtype) if isinstance(self.dtype, tuple) else self.dtype

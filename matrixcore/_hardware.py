@@ -1,10 +1,11 @@
 """A device as a value: what it is, and what the capability table says of it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from matrixcore import _table
 from matrixcore._dtypes import DType
+from matrixcore._pickling import reduced
 from matrixcore._table import Architecture, Instruction, Product
 
 REFERENCE_ARCH = "cpu"  # multiplies every type, with no matrix unit involved
@@ -31,6 +32,9 @@ class Device:
         if self.kind == "emulated":
             return f"emulated:{self.name}"
         return "cpu" if self.backend == "cpu" else f"{self.backend}:{self.index}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("Device", vars(self))
 
     def __str__(self) -> str:
         if self.kind == "present":

@@ -1,4 +1,4 @@
-"""Products of Dask arrays."""
+"""Telling Dask arrays from others, without importing Dask."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +10,11 @@ from matrixcore._request import Options
 
 
 def is_lazy(given: Iterable[Any]) -> bool:
-    return any(hasattr(type(unlabelled(each)), "__dask_graph__") for each in given)
+    # Wrappers such as xarray's have the method even when they hold no graph.
+    return any(
+        hasattr(type(each), "__dask_graph__") and each.__dask_graph__() is not None
+        for each in map(unlabelled, given)
+    )
 
 
 def refuse_lazy(function: str, *arrays: Any) -> None:
@@ -22,4 +26,8 @@ def refuse_lazy(function: str, *arrays: Any) -> None:
 
 
 def lazy_product(options: Options, given: Arguments) -> Any:
-    raise InvalidType("mma takes no Dask arrays. Call compute() on them first.")
+    if options.window:
+        refuse_lazy("conv2d", *given)
+    from matrixcore._dask.graph import product
+
+    return product(options, given)

@@ -2,12 +2,13 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from matrixcore._activations import parse_activation
 from matrixcore._arrays.block_scale import Block, parse_block
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._pickling import reduced
 from matrixcore._problem import Activation
 from matrixcore._spellings import Shape, TypeName, parse_exact_type, parse_pair, parse_shape
 
@@ -66,6 +67,9 @@ class Op:
             reproducible=bool(reproducible),
             fast_accum=bool(fast_accum),
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("Op", vars(self))
 
     def __str__(self) -> str:
         types = " × ".join(self.dtype) if isinstance(self.dtype, tuple) else self.dtype

@@ -5,24 +5,31 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from matrixcore._call import Call
 from matrixcore._conv_op import Conv2dOp
 from matrixcore._dispatch import Dispatcher
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, InvalidValue
 from matrixcore._hardware import Device
 from matrixcore._invocation import Arguments, Invocation, settled
+from matrixcore._lazy import refuse_lazy
 from matrixcore._model import copying_seconds
 from matrixcore._op import Op
+from matrixcore._pickling import reduced
+from matrixcore._places import HOST
 from matrixcore._planner import Decision, decide
 from matrixcore._predicting import Prediction, has_figures, is_validated
-from matrixcore._problem import Problem
+from matrixcore._problem import FULL_ALIGNMENT, Problem
+from matrixcore._protocol import Addresses
 from matrixcore._recipe import Kernel, Recipe, Step
 from matrixcore._registry import backend_of
-from matrixcore._request import Options, Request
+from matrixcore._request import Options, Request, Views
 from matrixcore._selection import resolve_device
 from matrixcore._stating import options_of, request_of
 from matrixcore._table import Instruction
-from matrixcore._windows import parse_window
+from matrixcore._transfer import uploaded_view
+from matrixcore._views import View
+from matrixcore._windows import Window, parse_window
 
 _ROUTE_NOTES = {
     "native": "",
@@ -38,13 +45,19 @@ class Plan:
     """One product on one device. Made by `plan` or `explain`, and called like `mma`."""
 
     def __init__(
-        self, request: Request, options: Options, decision: Decision, uploads: tuple[str, ...] = ()
+        self,
+        request: Request,
+        options: Options,
+        decision: Decision,
+        origin: tuple[str, dict[str, object]],
+        uploads: tuple[str, ...] = (),
     ) -> None:
         self._request = request
         self._options = options
         self._decision = decision
+        self._origin = origin  # what a pickle holds
         self._uploads = uploads
-        self._run = Dispatcher(_Matcher(request)).run
+        self._run = _PlanDispatcher(_Matcher(request)).run
 
     def __call__(
         self, a: Any, b: Any, c: Any = None, *, out: Any = None, alpha: float = 1, beta: float = 1,
@@ -54,9 +67,7 @@ class Plan:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only what was asked for is stored. The process that loads it plans anew."""
-        options = self._options
-        given = (self.op, self.device, options.instruction, options.fallback)
-        return _unpickled, (*given, self._request.array_types, options.out_dtype, self._uploads)
+        return reduced(*self._origin)
 
     @property
     def op(self) -> Op | Conv2dOp:
@@ -145,6 +156,12 @@ def recipe_of(planned: Plan) -> Recipe:
     return planned._decision.recipe
 
 
+class _PlanDispatcher(Dispatcher):
+    def _run_first(self, key: Any, options: Options, given: Arguments) -> Any:
+        refuse_lazy("A Plan", *given)
+        return super()._run_first(key, options, given)
+
+
 class _Matcher:
     """Refuses arrays that a plan was not made for."""
 
@@ -201,26 +218,8 @@ def plan(
     )
     options = settled(given, target)
     decision = decide(target, request.problem, options.instruction, bool(options.fallback))
-    return Plan(request, options, decision)
-
-
-def _unpickled(
-    op: Op | Conv2dOp,
-    device: Device,
-    instruction: object,
-    fallback: bool | None,
-    array_types: tuple[DType, DType],
-    out_dtype: DType | None,
-    uploads: tuple[str, ...],
-) -> Plan:
-    target = resolve_device(device.spec)
-    request = request_of(op, target, array_types)
-    given = options_of(op, request.problem.types)._replace(
-        out_dtype=out_dtype, instruction=instruction, fallback=fallback
-    )
-    options = settled(given, target)
-    decision = decide(target, request.problem, options.instruction, bool(options.fallback))
-    return Plan(request, options, decision, uploads)
+    asked = {"instruction": options.instruction, "fallback": options.fallback}
+    return Plan(request, options, decision, ("plan", {"op": op, "device": target, **asked}))
 
 
 def explain(
@@ -250,6 +249,7 @@ def explain(
 
     With a `stride`, `padding` or `dilation`, it is `conv2d`'s plan for images `a` and filters `b`.
     """
+    refuse_lazy("explain", a, b, c, out, scale_a, scale_b)
     window = None
     if any(each is not None for each in (stride, padding, dilation)):
         defaults = ((stride, 1), (padding, 0), (dilation, 1))
@@ -262,4 +262,34 @@ def explain(
     uploads = tuple(name for name in found.arrays if found.transfers and name != "out")
     if out is not None:
         found.options = found.options._replace(out_dtype=found.call.request.result.dtype)
-    return Plan(found.call.request, found.options, found.decision(), uploads)
+    origin = {
+        "options": found.options._asdict(),
+        "arrays": {name: _outline(found, name) for name in uploads or found.arrays},
+        "whole": found.call.request.problem.epilogue is DType.I32,
+        "uploads": uploads,
+    }
+    return Plan(found.call.request, found.options, found.decision(), ("explain", origin), uploads)
+
+
+def _outline(found: Invocation, name: str) -> tuple[object, ...]:
+    """All that planning knows of an array, as the device meets it."""
+    view, address = found.arrays[name][:2]
+    if found.transfers:
+        view, address = uploaded_view(view, view.place), 0
+    return view.dtype, view.shape, view.strides, view.encoding, address % FULL_ALIGNMENT
+
+
+def explained_again(
+    options: dict[str, Any], arrays: dict[str, Any], whole: bool, uploads: tuple[str, ...]
+) -> Plan:
+    """A pickled result of `explain`. Its arrays are taken not to overlap."""
+    origin = {"options": options, "arrays": arrays, "whole": whole, "uploads": uploads}
+    device, window = options["device"], options["window"]
+    given = settled(Options(**options)._replace(window=window and Window(*window)), device)
+    views, addresses = {}, dict.fromkeys(Addresses._fields, 0)
+    for index, (name, (dtype, shape, strides, encoding, offset)) in enumerate(arrays.items()):
+        views[name] = View(DType(dtype), shape, strides, HOST, encoding=encoding)
+        addresses[name] = (index << 64) + offset
+    call = Call(device, given, Views(**views), whole)
+    decision = call.decision(None if uploads else Addresses(**addresses))
+    return Plan(call.request, given, decision, ("explain", origin), uploads)

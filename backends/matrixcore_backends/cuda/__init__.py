@@ -11,7 +11,9 @@ from matrixcore._codegen import tiny
 from matrixcore._codegen.feeding import beyond_limits, countable
 from matrixcore._codegen.headers import header_source
 from matrixcore._hardware import architecture_of
+from matrixcore._places import Place
 from matrixcore._probing.prober import Prober
+from matrixcore._selection import device_at
 from matrixcore.backend import (
     Backend,
     Device,
@@ -89,7 +91,7 @@ class CudaBackend(Backend):
     def runtime(self, device: Device) -> Runtime:
         from matrixcore_backends.cuda.runtime import CudaRuntime  # imports CuPy
 
-        return CudaRuntime(discovery.devices()[device.index])
+        return CudaRuntime(device_at(Place(self.name, device.index)))
 
 
 @hookimpl

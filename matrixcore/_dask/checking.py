@@ -1,0 +1,115 @@
+"""Checking a lazy call from its shapes and types alone, where its devices may be absent."""
+
+import contextlib
+import math
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matrixcore import _arrays, _transfer
+from matrixcore._arrays import BlockScale, Labelled, unlabelled
+from matrixcore._call import ensure_usable
+from matrixcore._coefficients import coefficient, plain_number, with_numbers_in_alpha
+from matrixcore._errors import DeviceUnavailable, InvalidType, InvalidValue
+from matrixcore._invocation import Arguments, settled
+from matrixcore._lazy import is_lazy
+from matrixcore._op import Op
+from matrixcore._places import HOST
+from matrixcore._planner import decide
+from matrixcore._protocol import Addresses
+from matrixcore._request import Options, Request, Views
+from matrixcore._selection import chosen, device_at, resolve_device
+from matrixcore._stating import make_request, problem_of
+from matrixcore._views import View
+
+
+class Checked(NamedTuple):
+    request: Request
+    options: Options  # with a device that each worker looks up for itself
+    arrays: dict[str, Any]  # those that count, without their labels
+    alpha: float
+    beta: float
+    on_host: bool
+
+
+def checked(options: Options, given: Arguments) -> Checked:
+    if given.out is not None:
+        raise InvalidValue(
+            "A product of Dask arrays is lazy, so it cannot write to `out`. Use the result, or "
+            "pass it to dask.array.store."
+        )
+    alpha, scale_a, scale_b = with_numbers_in_alpha(given.alpha, given.scale_a, given.scale_b)
+    alpha, beta = plain_number("alpha", alpha), plain_number("beta", given.beta)
+    c = None if beta == 0 else given.c
+    arrays, views = {}, {}
+    for name, each in zip(
+        Addresses._fields, (given.a, given.b, c, None, scale_a, scale_b), strict=True
+    ):
+        if each is not None or name in ("a", "b"):
+            arrays[name], views[name] = _described(name, each)
+    on_host = {view.place == HOST for view in views.values()}
+    if len(on_host) > 1:
+        raise InvalidValue(
+            "Some of the arrays, or their chunks, are on the host and some on a GPU. "
+            "Move all the arrays to one place."
+        )
+
+    spec = _device_spec(options.device)
+    blocks = tuple(x.block if isinstance(x, BlockScale) else None for x in (scale_a, scale_b))
+    # Shapes, and the types of the sums and the result, are the same on every device.
+    reference = device_at(HOST)
+    options = settled(options._replace(blocks=blocks), reference)
+    whole = isinstance(alpha, int) and (c is None or isinstance(beta, int))
+    request = make_request(reference, options, Views(**views), whole)
+    coefficient("alpha", alpha, request.problem.epilogue)
+    coefficient("beta", 0 if c is None else beta, request.problem.epilogue)
+    options = options._replace(device=spec)
+    _check_device(options, request)
+    return Checked(request, options, arrays, alpha, beta, on_host.pop())
+
+
+def _described(name: str, given: Any) -> tuple[Any, View]:
+    """An argument as an array that Dask can hold, and a view of its shape and type."""
+    if isinstance(given, Labelled) and not (isinstance(given, BlockScale) and "scale" in name):
+        raise InvalidType(
+            f"`{name}` is a {type(given).__name__}, which a product of Dask arrays cannot cut into "
+            "blocks. Pass a plain array (ml_dtypes has the narrow types), or call mma on each "
+            "block with map_blocks."
+        )
+    array = unlabelled(given)
+    if not is_lazy([array]):
+        borrowed = _arrays.borrow(array)
+        if borrowed.view.place == HOST and not isinstance(array, np.ndarray):
+            array = _transfer.fetched(borrowed).copy()
+        return array, borrowed.view
+    if not issubclass(type(array), getattr(sys.modules.get("dask.array"), "Array", ())):
+        raise InvalidType(
+            f"`{name}` is a lazy {type(array).__name__}, not a Dask array. Pass a dask.array.Array."
+        )
+    if any(map(math.isnan, array.shape)):
+        raise InvalidValue(f"`{name}` has chunks of unknown size. Call compute_chunk_sizes().")
+    chunk = _arrays.borrow(array._meta).view
+    return array, View.compact(chunk.dtype, tuple(map(int, array.shape)), chunk.place)
+
+
+def _device_spec(device: object) -> object:
+    """What the workers are told. `use` reaches no other thread, so its choice goes along."""
+    if device is None:
+        choice = chosen.get()
+        return choice and choice.device.spec
+    return device if isinstance(device, str) or type(device) is int else resolve_device(device).spec
+
+
+def _check_device(options: Options, request: Request) -> None:
+    """Refuses what no worker could do. A GPU that is missing here may be present there."""
+    device = None
+    if options.device is not None:
+        with contextlib.suppress(DeviceUnavailable):
+            device = resolve_device(options.device)
+    if device and device.kind != "present":
+        ensure_usable(device)
+        types = request.problem.types
+        if options.dtype or request.array_types[0] == request.array_types[1]:
+            op = Op((1, 1, 1), options.dtype or types[:2], acc=types.acc)
+            decide(device, problem_of(op, device), options.instruction, bool(options.fallback))
