@@ -16,7 +16,8 @@ def parameters():
         expected_warning = pytest.mark.filterwarnings("ignore::matrixcore.InexactEmulation")
         for case in testing.cases(f"emulated:{name}"):
             if name in IN_FULL or DEPENDS_ON_THE_UNIT.fullmatch(case.name):
-                marks = [expected_warning] * (name in WITH_NO_MODEL)
+                has_no_model = name in WITH_NO_MODEL or re.fullmatch("sparse-(?!i8).*", case.name)
+                marks = [expected_warning] * bool(has_no_model)
                 yield pytest.param(case, id=f"{name}-{case}", marks=marks)
 
 

@@ -157,3 +157,14 @@ mc.mma([[1.0]], [[1.0]], dtype="f16")
     last_line = done.stderr.splitlines()[-1]
     assert "DeviceUnavailable" in last_line, done.stderr
     assert "pip install numba" in last_line
+
+
+@pytest.mark.filterwarnings("error::matrixcore.InexactEmulation")
+def test_sparse_products_are_exact_only_in_integers():
+    def multiply(dtype):
+        ones = np.ones((4, 4), dtype)
+        return mc.mma(mc.sparse24(ones, prune=True), ones, device="emulated:A30")
+
+    assert (multiply(np.int8) == 2).all()
+    with pytest.warns(mc.InexactEmulation, match="mma.sp"):
+        multiply(np.float16)

@@ -29,7 +29,8 @@ class EmulatedRuntime(HostRuntime):
     def compute(self, problem: Problem, recipe: Recipe, inputs: HostInputs) -> NDArray[Any]:
         row = recipe.instruction
         if row and not row.numerics.exact:
-            warn_once(self._device, row)
+            if row.acc.is_float:  # integer sums are the same in any order
+                warn_once(self._device, row)
             as_summed = replace(problem, types=problem.types._replace(acc=row.acc))
             return apply_epilogue(problem, reference_product(as_summed, inputs), inputs)
 
