@@ -2,10 +2,10 @@
 
     python benchmarks/sweep.py fit held-out > benchmarks/results/sweep-h100.json
     python benchmarks/sweep.py picks > benchmarks/results/picks-h100.json
-    python benchmarks/sweep.py unseen > benchmarks/results/predictions-h100.json
+    python benchmarks/sweep.py unseen long > benchmarks/results/predictions-h100.json
 
 The first two sets time every candidate recipe, and the others only the model's pick. The model is
-fitted to "fit" and "picks", and tested on "held-out" and "unseen".
+fitted to "fit" and "picks", and tested on the other three.
 """
 
 import json
@@ -29,6 +29,7 @@ SETS = {
     "held-out": (110, 0, 2e-3),
     "picks": (520, 5e-6, 2e-2),
     "unseen": (400, 5e-6, 2e-2),
+    "long": (24, 3e-3, 2e-2),  # few products of the usual kinds take so long
 }
 TYPES = ["bf16"] * 8 + ["f16", "e4m3", "e4m3", "i8", "i8", "tf32", "f32", "f64"]
 # Ranges of batch, M, N and K.
@@ -42,10 +43,11 @@ KINDS = {
     "batched": ((8, 512), (64, 1024), (64, 1024), (32, 1024)),
     "tiny": ((4096, 131072), (8, 40), (8, 40), (8, 40)),
 }
+LONG = {"long": (1, (6144, 24576), (6144, 24576), (6144, 24576))}
 HOPELESS = 3  # a candidate predicted to be this many times slower than the pick is not timed
 
 
-def draw(rng, kind):
+def draw(rng, kind, spans):
     def size(span, step):
         if isinstance(span, int):
             return span
@@ -55,7 +57,7 @@ def draw(rng, kind):
         return max(round(value), 1) if value < step else round(value / step) * step
 
     step = 1 if kind == "odd" else 8 if kind == "tiny" else rng.choice([16, 64, 128, 256, 512])
-    batch, *shape = (size(span, step if axis else 1) for axis, span in enumerate(KINDS[kind]))
+    batch, *shape = (size(span, step if axis else 1) for axis, span in enumerate(spans))
     dtype = "bf16" if kind == "tiny" else rng.choice(TYPES)
     return item(kind, dtype, rng.choice(["row", "col"]), tuple(shape), batch)
 
@@ -64,8 +66,9 @@ def products(name, device):
     count, shortest, longest = SETS[name]
     # A set that a change of the model was judged on is spent. Another count draws a new one.
     rng, found = random.Random(f"{name} {count}"), []
+    kinds = list((LONG if name == "long" else KINDS).items())
     while len(found) < count:
-        each = draw(rng, list(KINDS)[len(found) % len(KINDS)])
+        each = draw(rng, *kinds[len(found) % len(kinds)])
         if shortest <= mc.predict(each.op, device=device).seconds < longest:
             found.append(each)
     return found
@@ -73,7 +76,7 @@ def products(name, device):
 
 def decisions(name, each, device):
     decision = mc.plan(each.op, device)._decision
-    if name in ("picks", "unseen"):
+    if name not in ("fit", "held-out"):
         return [decision]
     limit = HOPELESS * decision.candidates[0].estimate.seconds
     return [

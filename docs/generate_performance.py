@@ -87,7 +87,7 @@ def reproducible(main, held_out):
 
 def model(main, held_out):
     lost = pick_losses(read_sweep(RESULTS / "sweep-h100.json", "held-out"))
-    timed = read_sweep(RESULTS / "predictions-h100.json", "unseen")
+    timed = read_sweep(RESULTS / "predictions-h100.json", "unseen", "long")
     found, times = accuracy(timed), [each.seconds[each.pick.recipe] for each in timed]
     return (
         f"- On {len(lost)} products that it was not fitted to, its pick is {mean(lost):.1%} slower "
@@ -99,14 +99,39 @@ def model(main, held_out):
     )
 
 
+def workloads(main, held_out):
+    recorded = json.loads((RESULTS / "workloads-h100.json").read_bytes())["workloads"]
+    rows = [
+        (
+            *(each["name"], each["sizes"]),
+            "; ".join(f"{ratio:.2f} of {peer}" for peer, ratio in each["ratios"].items()),
+            *(duration(each["seconds"]), f"{each['operations'] / each['seconds'] / 1e12:,.0f}"),
+        )
+        for each in recorded
+    ]
+    return table(("Workload", "Sizes", "Speed", "Time", "Top/s"), rows, 3)
+
+
+def training(main, held_out):
+    run = json.loads((RESULTS / "training-h100.json").read_bytes())
+    theirs, ours = run["pytorch"], run["matrixcore"]
+    return (
+        f"A step takes {ours['median_step_ms']:.1f} ms, against PyTorch's "
+        f"{theirs['median_step_ms']:.1f} ms. Over {run['options']['steps']} steps the loss falls "
+        f"from {ours['losses'][0]:.2f} to\n{ours['losses'][-1]:.3f}, against "
+        f"{theirs['losses'][-1]:.3f}, and the two curves are never more than "
+        f"{run['largest_loss_difference']:.3f} apart. With an empty\nkernel cache, the first step "
+        f"takes {ours['first_step_seconds']:.0f} s.\n"
+    )
+
+
 def suites():
     return [Results.read(RESULTS / f"{name}-h100.json") for name in ("main", "held-out")]
 
 
 def page():
-    writers = {
-        x.__name__: x for x in (setup, classes, losses, notes, overheads, reproducible, model)
-    }
+    blocks = (setup, classes, losses, notes, overheads, reproducible, workloads, training, model)
+    writers = {each.__name__: each for each in blocks}
     writers["products"] = lambda main, held_out: products(main.measurements)
     both = suites()
     text = PAGE.read_text(encoding="utf-8")

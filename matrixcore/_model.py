@@ -22,68 +22,72 @@ class Estimate(NamedTuple):
 class Constants:
     """Fitted to an H100's sweep by benchmarks/fit_model.py. Clocks are one unit's."""
 
-    launch_microseconds: float = 1.54
-    further_launch_microseconds: float = 1.2
-    cluster_microseconds: float = 0.0611
+    launch_microseconds: float = 1.51
+    further_launch_microseconds: float = 1.24
+    cluster_microseconds: float = 0.0488
     # A kernel starts under the end of the one before it only on units which that leaves free.
-    crowded_microseconds: float = 0.534
-    crowded_split_microseconds: float = 0.111
+    crowded_microseconds: float = 0.607
+    crowded_split_microseconds: float = 0.0692
     # How sharply the slowest resource decides: the order of a norm over their times.
-    stage_overlap: float = 7.23
-    kernel_overlap: float = 3.98
+    stage_overlap: float = 9.12
+    kernel_overlap: float = 4.13
     # Memory, as shares of the published bandwidth.
-    read_efficiency: float = 0.851
-    write_efficiency: float = 0.844
-    scattered_write_efficiency: float = 0.375  # of rows that are not aligned
-    straddling_write: float = 0.118  # what aligned rows that start inside a cache line add
-    tail_share: float = 0.345  # of the last wave's writing, which nothing overlaps
-    repack_efficiency: float = 0.857
-    transpose_efficiency: float = 0.721
-    convert_efficiency: float = 0.884
-    split_efficiency: float = 0.667
-    split_across_efficiency: float = 0.304  # where the lines are not contiguous
-    partials_efficiency: float = 0.658  # they mostly stay in L2
-    part_microseconds: float = 0.0192
-    cache_megabytes: float = 9.87  # operands of this size are half read again by each wave
-    l2_bytes_per_clock: float = 45.3  # for each unit, when all ask
-    duplicate_share: float = 0.0485  # what each doubling of an operand's readers costs
-    streamed_share: float = 0.0401  # where K is split, and so every reader waits for memory
-    streamed_multicast_share: float = 0.154  # where those readers are clusters
+    read_efficiency: float = 0.852
+    write_efficiency: float = 0.836
+    scattered_write_efficiency: float = 0.371  # of rows that are not aligned
+    straddling_write: float = 0.0842  # what aligned rows that start inside a cache line add
+    tail_share: float = 0.438  # of the last wave's writing, which nothing overlaps
+    repack_efficiency: float = 0.91
+    transpose_efficiency: float = 0.713
+    convert_efficiency: float = 0.758
+    split_efficiency: float = 0.751
+    split_across_efficiency: float = 0.347  # where the lines are not contiguous
+    split_block_bytes_per_clock: float = 5.82  # one block takes whole lines, however long
+    patch_block_clocks: float = 522
+    partials_efficiency: float = 0.653  # they mostly stay in L2
+    part_microseconds: float = 0.0179
+    cache_megabytes: float = 13.1  # operands of this size are half read again by each wave
+    l2_bytes_per_clock: float = 45.2  # for each unit, when all ask
+    duplicate_share: float = 0.0754  # what each doubling of an operand's readers costs
+    streamed_share: float = 0.0403  # where K is split, and so every reader waits for memory
+    streamed_multicast_share: float = 0.204  # where those readers are clusters
     # One stage of the main loop.
-    load_bytes_per_clock: float = 67.6
-    straddling_load: float = 0.539  # what a row across two cache lines adds, for the unit
-    straddling_fetch: float = 0.824  # and for L2
-    absent_row_clocks: float = 1.38  # for the copy engine to fill a row past the edge with zeros
-    absent_column: float = 0.767  # the same for a column, as a share of that
-    shared_bytes_per_clock: float = 79.1
-    stage_clocks: float = 262
-    latency_clocks: float = 925
-    promotion_clocks_per_sum: float = 0.00687
-    promotion_stage_clocks: float = 172
-    sustained_clock: float = 1.18  # under load, as a share of the published clock
-    energy_per_product: float = 0.981  # the time that the power limit allows, over the peak's
-    energy_per_loaded_byte: float = 0.000279
+    load_bytes_per_clock: float = 66.1
+    straddling_load: float = 0.513  # what a row across two cache lines adds, for the unit
+    straddling_fetch: float = 0.804  # and for L2
+    absent_row_clocks: float = 1.12  # for the copy engine to fill a row past the edge with zeros
+    absent_column: float = 0.731  # the same for a column, as a share of that
+    shared_bytes_per_clock: float = 82.1
+    stage_clocks: float = 252
+    latency_clocks: float = 914
+    promotion_clocks_per_sum: float = 0.00727
+    promotion_stage_clocks: float = 165
+    sustained_clock: float = 1.12  # under load, as a share of the published clock
+    energy_per_product: float = 1.01  # the time that the power limit allows, over the peak's
+    energy_per_loaded_byte: float = 0.00023
     # The portable kernel, whose warps load and multiply in turn.
-    warp_overlap: float = 11.8
-    warp_shared: float = 2.46
-    warp_stage_clocks: float = 7.76
-    warp_latency_clocks: float = 68.5
-    wide_shared: float = 1.33  # the same two for 8-byte elements, which take ordinary loads
-    wide_latency_clocks: float = 611
+    warp_overlap: float = 12.2
+    warp_shared: float = 2.38
+    warp_stage_clocks: float = 6.21
+    warp_latency_clocks: float = 42.6
+    wide_shared: float = 1.25  # the same two for 8-byte elements, which take ordinary loads
+    wide_latency_clocks: float = 560
     # The end of a tile.
-    promotion_tile_clocks: float = 36.3
-    tile_clocks: float = 1190
-    stored_bytes_per_clock: float = 28.6
-    scattered_clocks_per_sum: float = 0.273
-    tiny_clocks: float = 47.6
-    tiny_clocks_per_sum: float = 0.143
+    promotion_tile_clocks: float = 19.3
+    tile_clocks: float = 1120
+    stored_bytes_per_clock: float = 29.4
+    scattered_clocks_per_sum: float = 0.277
+    unscaling_clocks_per_sum: float = 0.916
+    tiny_clocks: float = 43.5
+    tiny_clocks_per_sum: float = 0.14
 
 
 FITTED = Constants()
 VALIDATED_ON = "NVIDIA H100 80GB HBM3"
 _LINE_BYTES = 128
 _SPARSE_SHARE = 9 / 16  # of a dense matrix's bytes: half the values, and their positions
-_ACTIVATION_CLOCKS = 1 / 8  # for each sum: two special functions, at 16 a clock
+# For each sum, from the times of benchmarks/workloads.py. They are not part of the fit.
+_ACTIVATION_CLOCKS, _SCALING_CLOCKS = 0.75, 0.27
 
 
 def _norm(order: float, *values: float) -> float:
@@ -123,6 +127,9 @@ class _Product:
         self.a_share = _SPARSE_SHARE if recipe.is_sparse else 1
         products = tile.m * tile.n * tile.k * recipe.products_per_term
         self.arithmetic_clocks = 2 * products / machine.rate(recipe.instruction)
+        if recipe.is_sparse and recipe.instruction and recipe.instruction.family == "wgmma":
+            # B takes all of shared memory's bandwidth, so the unit waits while it reads A.
+            self.arithmetic_clocks *= 1 + 32 / tile.n
         # An operand whose K is not contiguous comes in whole cache lines.
         self.loaded_n = tile.n if recipe.b.k_major else round_up(tile.n, min(tile.n, 64))
         self.fetched_bytes = self.row_bytes * (
@@ -164,8 +171,7 @@ class _Product:
         latency = fitted.latency_clocks / max(tile.stages - 1, 1)
         if recipe.instruction and recipe.instruction.family == "wgmma":
             shared = tile.m // 64 * (64 + tile.n) * read_bytes / fitted.shared_bytes_per_clock
-            if recipe.is_sparse:  # the unit waits while it reads A's half, at 128 bytes a clock
-                shared = tile.m // 64 * (32 + tile.n) * read_bytes / 128
+            shared *= not recipe.is_sparse
             least = fitted.promotion_stage_clocks if recipe.promote_every else fitted.stage_clocks
             others = (shared, loading, latency, least)
             return _norm(fitted.stage_overlap, arithmetic, *others)
@@ -189,13 +195,18 @@ class _Product:
         # One consumer of two has half the threads to write with.
         sharing = 2 if tile.pingpong else 1
         fixed = fitted.tile_clocks + fitted.promotion_tile_clocks * bool(recipe.promote_every)
-        if self.problem.activation not in (None, "relu") and recipe.split_k == 1:
-            fixed += tile.m * tile.n * _ACTIVATION_CLOCKS
+        if recipe.split_k == 1:
+            fused = _ACTIVATION_CLOCKS * (self.problem.activation not in (None, "relu"))
+            fused += _SCALING_CLOCKS * bool(self.problem.scales and not recipe.block_scaled)
+            fixed += tile.m * tile.n * fused
         if by_copy_engine:
             size = 4 if recipe.split_k > 1 else out.dtype.itemsize
             return fixed + tile.m * tile.n * size / fitted.stored_bytes_per_clock
         sums = min(tile.m, round_up(self.m, 64)) * min(round_up(tile.n, 32), round_up(self.n, 32))
-        return fixed + sums * fitted.scattered_clocks_per_sum * sharing
+        each = fitted.scattered_clocks_per_sum + fitted.unscaling_clocks_per_sum * (
+            recipe.pieces > 1
+        )
+        return fixed + sums * each * sharing
 
     def compute_seconds(self) -> float:
         tile, fitted = self.tile, self.constants
@@ -267,13 +278,21 @@ class _Product:
         a, b = (self.a.transposed(), self.b) if recipe.swapped else (self.a, self.b.transposed())
         moved = self._preparation_bytes(a, recipe.a) + self._preparation_bytes(b, recipe.b)
         launch = self.constants.further_launch_microseconds / 1e6
-        return moved and launch + moved / self.machine.bytes_per_second
+        seconds = moved / self.machine.bytes_per_second
+        if recipe.pieces > 1:
+            lines = 16 if a.is_column_major or b.is_column_major else 2
+            clocks = 4 * lines * self.problem.k / self.constants.split_block_bytes_per_clock
+            seconds = _norm(2, seconds, clocks / self.machine.hertz)
+        return moved and launch + seconds
 
     def finishing_seconds(self) -> float:
         """For the kernels that add the parts of a split K, and that mend split f32."""
         recipe, fitted = self.recipe, self.constants
         launches = (recipe.pieces > 1) + (recipe.split_k > 1)
         seconds = launches * fitted.further_launch_microseconds / 1e6
+        if recipe.pieces > 1:
+            blocks = self.problem.count * (self.m + self.n) / 16 / self.machine.units
+            seconds += blocks * fitted.patch_block_clocks / self.machine.hertz
         if recipe.split_k > 1:
             partials = self.problem.count * self.m * self.n * recipe.split_k * 4
             seconds += partials / fitted.partials_efficiency / self.machine.bytes_per_second

@@ -51,11 +51,11 @@ def key_of(recipe: Recipe) -> str:
     return f"{recipe.instruction and recipe.instruction.family}: {recipe}"
 
 
-def read_sweep(path: Path, wanted_set: str) -> list[Timed]:
+def read_sweep(path: Path, *wanted_sets: str) -> list[Timed]:
     stored = json.loads(path.read_bytes())
     device, found = resolve_device(stored["device"]), []
     for in_set, kind, dtype, b, shape, batch, times in stored["products"]:
-        if in_set == wanted_set:
+        if in_set in wanted_sets:
             each = item(kind, dtype, b, tuple(shape), batch)
             problem = problem_of(each.op, device)
             offered = {

@@ -9,7 +9,7 @@ import pytest
 import matrixcore as mc
 from matrixcore._bench.results import Results
 from matrixcore._bench.suite import SUITES
-from matrixcore._bench.sweeps import pick_losses, read_sweep
+from matrixcore._bench.sweeps import accuracy, pick_losses, read_sweep
 from matrixcore._plans import recipe_of
 from tests.documented import DOCS
 
@@ -20,6 +20,19 @@ def test_the_pick_is_within_five_percent_of_the_best_candidate():
     losses = pick_losses(read_sweep(RESULTS / "sweep-h100.json", "held-out"))
     assert len(losses) >= 100
     assert mean(losses) <= 0.05
+
+
+def test_predicted_times_agree_with_the_measured_ones():
+    timed = read_sweep(RESULTS / "predictions-h100.json", "unseen", "long")
+    fitted = read_sweep(RESULTS / "sweep-h100.json", "fit")
+    fitted += read_sweep(RESULTS / "picks-h100.json", "picks")
+    seen = {each.item.op for each in fitted}
+    unseen = [each for each in timed if each.item.op not in seen]
+    assert len(unseen) >= 200
+    found = accuracy(unseen)
+    assert found.median_error <= 0.05
+    assert found.error_at_95 < 0.20
+    assert found.correlation >= 0.996
 
 
 @pytest.mark.parametrize(

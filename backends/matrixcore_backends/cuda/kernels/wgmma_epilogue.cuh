@@ -48,7 +48,7 @@ DEVICE void apply_scales(Rows& words, const Epilogue& e, const Destination& to, 
   int first = spot.column / 2 + lane % 4;
   asm volatile("" : "+r"(first));  // as in add_c
   UNROLL for (int i = 0; i < Instruction::d_words; i += 4) {
-    if (i % 32 == 0 && spot.column + 2 * i >= e.n) return;
+    if (i % 64 == 0 && spot.column + 2 * i >= e.n) return;
     Pair pair = {single, single};
     if (e.column_scales.row) pair = pairs[smaller(first + i, e.n / 2 - 1)];
     UNROLL for (int j = 0; j < 4; ++j) {
