@@ -39,7 +39,8 @@ def quantize(x: Any, dtype: object, *, block: object = None) -> tuple[Any, Any]:
     of 0, so that its products are NaN in every type.
 
     Both results lie where `x` does, and carry no gradient. The values keep `x`'s row- or
-    column-major order, and are a `Packed` if `x`'s library lacks their type.
+    column-major order, and are a `Packed` if `x`'s library lacks their type. CUDA and HIP arrays
+    are quantized on their GPU, on the caller's stream. Other backends' go through the host.
 
     Args:
         dtype: a type of 4 to 8 bits. "fp8" is the e4m3 of `x`'s GPU, or of the current device.
