@@ -90,12 +90,13 @@ class _Scheduler:
     def prepared_sparse(self, a: Operand, is_in_place: bool) -> Operand:
         """Its rows are now those of blocks, which makes `row_stride` the step between them."""
         size = a.dtype.itemsize
-        blocks = _sparse_format.matrix_bytes(1, a.columns, a.dtype) // size
-        if not is_in_place:
-            count = _sparse_format.matrix_bytes(a.rows, a.columns, a.dtype) // size
-            whole = replace(a, rows=1, columns=count, column_stride=1, encoding="plain")
-            a = replace(self.copied(whole, None, a.dtype), rows=a.rows, columns=a.columns)
-        return replace(a, row_stride=blocks, column_stride=0, encoding="sparse")
+        if not is_in_place:  # as bytes, since its data may start at any address
+            count = _sparse_format.matrix_bytes(a.rows, a.columns, a.dtype)
+            steps = tuple(stride * size for stride in a.batch_strides)
+            room = self.copied(Operand(a.buffer, DType.U8, 1, count, 0, 1, steps), None, DType.U8)
+            steps = tuple(stride // size for stride in room.batch_strides)
+            a = replace(a, buffer=room.buffer, offset=room.offset, batch_strides=steps)
+        return replace(a, row_stride=_sparse_format.matrix_bytes(1, a.columns, a.dtype) // size)
 
     def prepared_convolution(self) -> tuple[Operand, Operand]:
         """The images, whose strides stay with the convolution, and the filters as a matrix."""
