@@ -34,8 +34,7 @@ class Quantization(NamedTuple):
 
     @property
     def packed_axis(self) -> int:
-        """The fastest axis with several values, which is the one that `Packed` looks for."""
-        return next((axis for axis in reversed(self.order) if self.x.shape[axis] > 1), -1)
+        return -2 if self.by_columns else -1
 
     @property
     def stored(self) -> tuple[tuple[int, ...], DType]:
