@@ -1,5 +1,7 @@
 """One truthful question, `supports`, and one fast call, `mma`, for matrix units."""
 
+from types import ModuleType as _Module
+
 from matrixcore._arrays import Array, BlockScale, Packed, Sparse24
 from matrixcore._asking import Support, find_devices, instructions, require, supports
 from matrixcore._auditing.auditor import AuditedKernel
@@ -71,3 +73,12 @@ __all__ = [
     "supports",
     "use",
 ]
+
+
+def __getattr__(name: str) -> _Module:
+    """The public submodules load on first use, since `torch` imports PyTorch."""
+    if name not in ("backend", "testing", "torch"):
+        raise AttributeError(f"module 'matrixcore' has no attribute {name!r}")
+    import importlib
+
+    return importlib.import_module(f"matrixcore.{name}")
