@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +10,7 @@ import pluggy
 
 from matrixcore import _table
 from matrixcore._errors import DeviceUnavailable, InvalidValue
+from matrixcore._forking import fork_safe_lock
 from matrixcore._hardware import Device
 from matrixcore._protocol import PROTOCOL_VERSION, Backend, Runtime
 
@@ -58,7 +58,7 @@ class Registry:
         self.backends[backend.name] = backend
 
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _registry: Registry | None = None
 _runtimes: dict[tuple[str, int | str], Runtime] = {}
 

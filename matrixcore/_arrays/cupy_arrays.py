@@ -8,7 +8,7 @@ import cupy
 from matrixcore._arrays.library import Borrowed, StreamLibrary
 from matrixcore._arrays.packed import Packed
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory
+from matrixcore._errors import DeviceError, InvalidType, InvalidValue, OutOfMemory
 from matrixcore._places import Place, cupy_place
 from matrixcore._protocol import Allocation
 from matrixcore._spellings import array_type
@@ -33,7 +33,14 @@ class CuPyLibrary(StreamLibrary):
         return Borrowed(view, array.data.ptr, array, self)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Allocation:
-        if cupy.cuda.runtime.getDevice() != place.ordinal:
+        try:
+            current = cupy.cuda.runtime.getDevice()
+        except RuntimeError as error:
+            raise DeviceError(
+                f"CuPy cannot use {place}: {error}. If this process was forked after the GPU was "
+                "first used, start workers with 'spawn'."
+            ) from error
+        if current != place.ordinal:
             with cupy.cuda.Device(place.ordinal):
                 return self.empty(shape, dtype, place)
         if dtype.bits < 8:
@@ -41,7 +48,7 @@ class CuPyLibrary(StreamLibrary):
         is_fp8 = dtype.is_float and dtype.bits == 8
         try:
             array = cupy.empty(shape, cupy.uint8 if is_fp8 else dtype.numpy)
-        except (MemoryError, OverflowError):
+        except (MemoryError, OverflowError, ValueError):
             raise OutOfMemory.of(shape, dtype, f"the memory of {place}") from None
         return Allocation(Packed(array, dtype) if is_fp8 else array, array.data.ptr)
 

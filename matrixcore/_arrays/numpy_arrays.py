@@ -8,7 +8,7 @@ import numpy as np
 from matrixcore import _host
 from matrixcore._arrays.library import Borrowed, Library
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory
 from matrixcore._places import HOST, Place
 from matrixcore._protocol import Allocation
 from matrixcore._spellings import array_type
@@ -29,7 +29,7 @@ class NumPyLibrary(Library):
         if not (array.dtype.isnative and array.flags.aligned):
             if for_writing:
                 raise InvalidValue("`out` is misaligned or byte-swapped. Pass a plain array.")
-            array = array.astype(array.dtype.newbyteorder("="))
+            array = _plain_copy(array, dtype)
         strides = tuple(stride // array.itemsize for stride in array.strides)
         # NumPy warns when asked whether a broadcast view is writable.
         repeats = any(n > 1 and not step for n, step in zip(array.shape, strides, strict=True))
@@ -44,10 +44,21 @@ class NumPyLibrary(Library):
         return result if result.ndim else result[()]
 
 
+def _plain_copy(array: Any, dtype: DType) -> Any:
+    """Aligned and in the machine's byte order, with broadcast axes still broadcast."""
+    stored = _host.without_repeats(array)
+    try:
+        return np.broadcast_to(stored.astype(array.dtype.newbyteorder("=")), array.shape)
+    except MemoryError:
+        raise OutOfMemory.of(stored.shape, dtype, "host memory") from None
+
+
 def _as_array(thing: Any) -> Any:
     try:
         array = np.asarray(thing)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except MemoryError as error:
+        raise OutOfMemory(f"{error}. Multiply it in smaller blocks.") from None
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InvalidValue(
             f"Cannot make an array of this {type(thing).__name__}: {error}"
         ) from None

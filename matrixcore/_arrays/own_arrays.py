@@ -11,6 +11,7 @@ from matrixcore import _host
 from matrixcore._arrays import dlpack
 from matrixcore._arrays.library import Borrowed, Library
 from matrixcore._dtypes import DType
+from matrixcore._errors import OutOfMemory
 from matrixcore._places import DLPACK_CODES, Place
 from matrixcore._problem import compact_strides
 from matrixcore._protocol import Allocation
@@ -77,7 +78,11 @@ def to_device(values: NDArray[Any], dtype: DType, place: Place) -> Array:
     """A row-major copy of a host array of `dtype`."""
     array = Array(values.shape, dtype, place)
     if values.size:
-        array._runtime.upload(array._memory.address, np.ascontiguousarray(values))
+        try:
+            rows = np.ascontiguousarray(values)
+        except MemoryError:
+            raise OutOfMemory.of(values.shape, dtype, "host memory") from None
+        array._runtime.upload(array._memory.address, rows)
     return array
 
 

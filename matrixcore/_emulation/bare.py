@@ -9,8 +9,9 @@ from matrixcore import _arrays, _host, _transfer
 from matrixcore._dtypes import DType
 from matrixcore._emulation.chaining import chain
 from matrixcore._emulation.inexact import warn_once
-from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory, Unsupported
 from matrixcore._instruction_choice import bare_instructions
+from matrixcore._lazy import refuse_lazy
 from matrixcore._places import HOST
 from matrixcore._problem import Types
 from matrixcore._reference import reference_sums
@@ -19,6 +20,8 @@ from matrixcore._rounding import convert
 from matrixcore._selection import resolve_device
 from matrixcore._stating import make_request
 from matrixcore._table import Instruction
+
+_LONGEST_K = 2**31  # a broadcast view takes no memory, and a longer chain might never end
 
 
 def emulate(
@@ -41,6 +44,7 @@ def emulate(
         device: any device's name. It need not be present.
         instruction: a family or a full name. By default, the fastest native one.
     """
+    refuse_lazy("emulate", a, b, c)
     target = resolve_device(device)
     given = {"a": a, "b": b} | ({} if c is None else {"c": c})
     arrays = {name: _arrays.borrow(array) for name, array in given.items()}
@@ -53,16 +57,23 @@ def emulate(
     if c_view and c_view[0].dtype.is_float and not types.acc.is_float:
         raise InvalidType(f"`c` holds floats, but the sums are {types.acc}. Pass integers.")
     row = bare_instructions(target, types, instruction)[0]
+    if request.problem.k >= _LONGEST_K and not request.problem.is_empty:
+        raise Unsupported("emulate takes a K of under 2**31. Chain smaller blocks through `c`.")
     if not row.numerics.exact:
         warn_once(target, row)
 
     def converted(name: str, wanted: DType) -> NDArray[Any]:
         array = arrays[name]
         _transfer.check_integer_range(name, array, wanted)
-        return _host.converted(_host.values_of(array.view, array.address), wanted)
+        try:
+            return _host.converted(_host.values_of(array.view, array.address), wanted)
+        except MemoryError:
+            raise OutOfMemory.of(array.view.shape, wanted, "host memory") from None
 
-    left, right = converted("a", types.a), converted("b", types.b)
     result = _host.empty(shape, types.acc)
+    if not result.size:
+        return result
+    left, right = converted("a", types.a), converted("b", types.b)
     result[...] = 0 if c is None else converted("c", types.acc)
     left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])

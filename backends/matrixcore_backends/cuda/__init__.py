@@ -30,7 +30,7 @@ from matrixcore.backend import (
     Verification,
     hookimpl,
 )
-from matrixcore_backends.cuda import binaries, disassembly, discovery, hopper, nvrtc
+from matrixcore_backends.cuda import binaries, disassembly, discovery, driver, hopper, nvrtc
 from matrixcore_backends.cuda.warp_level import PORTABLE
 
 
@@ -44,7 +44,7 @@ class CudaBackend(Backend):
     def missing(self, device: Device) -> str | None:
         if importlib.util.find_spec("cupy") is None:
             return f"CuPy is not installed; {nvrtc.INSTALL_ADVICE}"
-        return nvrtc.missing(device.arch)
+        return driver.lost_to_fork() or nvrtc.missing(device.arch)
 
     def verification(self, arch: str) -> Verification:
         return "run on hardware" if arch == "sm_90" else "compiled only"

@@ -10,8 +10,8 @@ NOT_INITIALIZED = 3
 _UNITS, _MAJOR, _MINOR = 16, 75, 76  # CUdevice_attribute
 
 
-def open_driver() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+def open_driver(mode: int = ctypes.DEFAULT_MODE) -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1", mode)
 
 
 def error_text(driver: ctypes.CDLL, code: int) -> str:

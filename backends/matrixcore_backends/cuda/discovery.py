@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import signal
 import subprocess
 import sys
 from functools import lru_cache
@@ -46,6 +47,9 @@ def _ask_child() -> dict[str, Any]:
         child = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS
         )
+        if child.returncode < 0 and child.returncode != -signal.SIGINT and not child.stdout:
+            # Asking again from here would take the caller down too.
+            return {"error": f"nothing: a process that asked it died of signal {-child.returncode}"}
         report: dict[str, Any] = json.loads(child.stdout.splitlines()[-1])
     except subprocess.TimeoutExpired:
         return {"error": f"nothing, for {_PATIENCE_SECONDS} seconds"}

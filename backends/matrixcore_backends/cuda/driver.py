@@ -1,11 +1,15 @@
-"""The CUDA driver's library, and its errors."""
+"""The CUDA driver's library, its errors, and whether a fork has made it unusable."""
 
 import ctypes
 import os
 from functools import cache
 
-from matrixcore import DeviceError
+from matrixcore import DeviceError, OutOfMemory
 from matrixcore_backends.cuda import census
+
+OUT_OF_MEMORY = 2  # CUresult
+_FORK_ADVICE = "start workers with 'spawn', or fork before the first GPU call"
+_had_started = _is_forked = False
 
 
 @cache
@@ -13,13 +17,36 @@ def driver() -> ctypes.CDLL:
     return census.open_driver()
 
 
+def _before_fork() -> None:
+    """Any library may have started CUDA, so ask the driver, if one has loaded it."""
+    global _had_started
+    try:
+        loaded = census.open_driver(os.RTLD_NOLOAD)
+    except OSError:
+        return
+    _had_started = loaded.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
+
+
+def _in_child() -> None:
+    global _is_forked
+    _is_forked |= _had_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+
+
+def lost_to_fork() -> str | None:
+    """Why CUDA cannot work in this process, if a fork is the reason."""
+    return f"this process was forked after CUDA had started; {_FORK_ADVICE}" if _is_forked else None
+
+
 def check(code: int, doing: str) -> None:
     if code == 0:
         return
-    remedy = ""
-    if code == census.NOT_INITIALIZED:
-        remedy = (
-            f" If process {os.getpid()} was forked after CUDA was first used, start workers "
-            "with 'spawn', or fork before the first GPU call."
-        )
-    raise DeviceError(f"CUDA failed while {doing}: {census.error_text(driver(), code)}.{remedy}")
+    failure = f"CUDA failed while {doing}: {census.error_text(driver(), code)}."
+    if code == OUT_OF_MEMORY:
+        raise OutOfMemory(f"{failure} Free some of the GPU's memory, or choose another GPU.")
+    if code == census.NOT_INITIALIZED or _is_forked:
+        failure += f" If this process was forked after CUDA had started, {_FORK_ADVICE}."
+    raise DeviceError(failure)

@@ -26,7 +26,7 @@ from matrixcore.backend import (
     Step,
 )
 from matrixcore_backends.cuda import nvrtc
-from matrixcore_backends.cuda.driver import check, driver
+from matrixcore_backends.cuda.driver import OUT_OF_MEMORY, check, driver, lost_to_fork
 from matrixcore_backends.cuda.launching import CudaProgram
 from matrixcore_backends.cuda.warp_level import PORTABLE
 
@@ -37,6 +37,19 @@ except ImportError as error:
 
 _MOST_DYNAMIC_SHARED_BYTES = 8  # CUfunction_attribute
 _Handle = ctypes.c_void_p * 1
+
+
+def _function_in(cubin: bytes, name: str) -> Any:
+    """It keeps its module loaded."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"{name}.cubin")
+            path.write_bytes(cubin)
+            return cupy.RawModule(path=str(path)).get_function(name).kernel
+    except OSError:  # RawModule reads only files, and the disk is full or read-only
+        module = cupy.cuda.Module()
+        module.load(cubin)
+        return module.get_function(name)
 
 
 class CudaRuntime(Runtime):
@@ -65,30 +78,32 @@ class CudaRuntime(Runtime):
             self._driver.cuCtxPopCurrent_v2(_Handle())
 
     def _function(self, kernel: Kernel) -> int:
+        if reason := lost_to_fork():  # before the lock, whose holder may not have come along
+            raise DeviceError(f"CUDA cannot load {kernel.name}: {reason}.")
         with self._lock:
             if kernel not in self._functions:
                 self._functions[kernel] = self._load(kernel, nvrtc.cubin(kernel, self._arch))
             return self._functions[kernel][1]
 
     def _load(self, kernel: Kernel, cubin: bytes) -> tuple[Any, int]:
-        """The raw kernel and its handle, which CuPy gives only while this GPU is current."""
-        with tempfile.TemporaryDirectory() as folder, self._activated():
-            path = Path(folder, f"{kernel.name}.cubin")
-            path.write_bytes(cubin)
+        """CuPy's function and its handle, which CuPy gives only while this GPU is current."""
+        with self._activated():
             try:
-                function = cupy.RawModule(path=str(path)).get_function(kernel.name)
+                function = _function_in(cubin, kernel.name)
             except RuntimeError as error:
+                if getattr(error, "status", None) == OUT_OF_MEMORY:
+                    check(OUT_OF_MEMORY, f"loading {kernel.name}")
                 raise DeviceError(
                     f"CUDA could not load {kernel.name}: {error}. If the driver is older than "
                     f"NVRTC, upgrade it, or {nvrtc.INSTALL_ADVICE}."
                 ) from error
             code = self._driver.cuFuncSetAttribute(
-                ctypes.c_void_p(function.kernel.ptr),
+                ctypes.c_void_p(function.ptr),
                 _MOST_DYNAMIC_SHARED_BYTES,
                 self._arch.shared_bytes,
             )
             check(code, f"giving {kernel.name} its shared memory")
-            return function, int(function.kernel.ptr)
+            return function, int(function.ptr)
 
     def load(self, problem: Problem, recipe: Recipe, schedule: Schedule) -> Program:
         return self.program(schedule.steps)

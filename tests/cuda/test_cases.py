@@ -1,0 +1,8 @@
+import pytest
+
+from tests.cases import CASES
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_case(gpu, case):
+    case(gpu)
