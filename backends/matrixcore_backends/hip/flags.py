@@ -9,8 +9,9 @@ FLAGS = (
     "-fno-strict-aliasing",
     "-ffp-contract=off",
 )
-# Hoisting the constants of every number format out of its loops would spill scalar registers.
-_OWN_FLAGS = {"mc_convert": ("-mllvm", "-disable-machine-licm")}
+# Hoisting the constants of every number format, or of the epilogue, out of these kernels' loops
+# would spill scalar registers.
+_OWN_FLAGS = dict.fromkeys(("mc_convert", "mc_patch"), ("-mllvm", "-disable-machine-licm"))
 
 
 def flags_for(kernel_name: str) -> tuple[str, ...]:

@@ -16,10 +16,15 @@ from matrixcore.backend import DType, Recipe, Refusal, Tile, Types
 _READ_BITS = 128  # of the LDS, by one lane
 _MOST_BLOCKS_PER_UNIT = 2  # that the registers leave room for
 _PLANES = "lds_planes.cuh"
-# Or clang reads a whole stage before it multiplies any of it, and spills.
-_SETTLE_SUMS = '    UNROLL for (Word& sum : d) asm volatile("" : "+v"(sum) :: "memory");\n'
+# Or clang, and then its scheduler, reads a whole stage before it multiplies any of it, and spills.
+_SETTLE_SUMS = (
+    '    UNROLL for (Word& sum : d) asm volatile("" : "+v"(sum) :: "memory");\n'
+    "    __builtin_amdgcn_sched_barrier(0);\n"
+)
 # The f8f6f4 instructions are told each operand's type, as its index here.
 _SELECTED_TYPES = (DType.E4M3, DType.E5M2, DType.E2M3, DType.E3M2, DType.E2M1)
+# With 64 columns to a wave, this kernel's epilogue spills scalar registers on gfx908.
+_CROWDED_UNIT = "mfma_m16n16k16_i8_i8_i32"
 # Two stages of 128×128 fill 64 KiB. A wave of 64 lanes holds 64×64 sums, and one of 32 half that.
 _LARGE_TILES: dict[int, tuple[TileShape, ...]] = {
     64: ((128, 256, 2, 4), (128, 128, 2, 2), (128, 128, 2, 4)),
@@ -136,8 +141,8 @@ class _HipPortable(Portable):
         return _LARGE_TILES[arch.lanes]
 
     def small_tile(self, arch: Architecture, unit: Unit) -> TileShape:
-        # An integer multiply-add takes a pair of registers, so twice the waves share the sums.
-        is_crowded = unit.types.a is DType.I32 and arch.lanes == 32
+        # On ordinary cores, with 32 lanes, four waves have too few registers for the products.
+        is_crowded = unit.types.a in (DType.I32, DType.F32) and arch.lanes == 32
         return (64, 64, 4, 2) if is_crowded else super().small_tile(arch, unit)
 
     def tiles(self, arch: Architecture, unit: Unit, recipe: Recipe) -> list[Tile]:
@@ -147,6 +152,8 @@ class _HipPortable(Portable):
             return min(fitting, _MOST_BLOCKS_PER_UNIT)
 
         usual = super().tiles(arch, unit, recipe)
+        if unit.label == _CROWDED_UNIT:
+            usual = [replace(tile, warps_n=tile.n // 32) for tile in usual]
         return [replace(tile, blocks_per_unit=resident(tile)) for tile in usual]
 
 

@@ -73,15 +73,30 @@ DEVICE u64 load_element(const Side& side, const Group& group, int index) {
   return (load<u8>(at) | next << 8) >> skipped & ((1u << bits) - 1);
 }
 
+// The first element leaves, and `last` joins at the back. So a rolled loop can visit them all
+// while they stay in registers.
+DEVICE void rotate(u64 (&bits)[kGroup], u64 last) {
+  UNROLL for (int i = 1; i < kGroup; ++i) bits[i - 1] = bits[i];
+  bits[kGroup - 1] = last;
+}
+
+// Each step has a loop of its own, since one for all three would spill scalar registers on AMD.
 DEVICE void convert_one_by_one(const CopyJob& job, const Group& group) {
   const Number &from = job.source.number, &to = job.target.number;
+  u64 bits[kGroup] = {};
+  NO_UNROLL for (int i = 0; i < kGroup; ++i)
+    rotate(bits, i < group.count ? load_element(job.source, group, i) : 0);
+
+  NO_UNROLL for (int pass = 0; pass < (job.via.type == to.type ? 1 : 2); ++pass) {
+    const Number before = pass ? job.via : from, after = pass ? to : job.via;
+    NO_UNROLL for (int i = 0; i < kGroup; ++i) rotate(bits, convert_wide(bits[0], before, after));
+  }
+
   u32 packed = 0;
   NO_UNROLL for (int i = 0; i < smaller(kGroup, job.padded_columns - group.column); ++i) {
-    u64 bits = i < group.count ? load_element(job.source, group, i) : 0;
-    NO_UNROLL for (int pass = 0; pass < (job.via.type == to.type ? 1 : 2); ++pass)
-      bits = convert_wide(bits, pass ? job.via : from, pass ? to : job.via);
-    if (job.target.is_packed) packed |= u32(bits) << i * to.bits;
-    else store_bits(group.target + i * job.target.column, to.bits, bits << job.target.shift);
+    if (job.target.is_packed) packed |= u32(bits[0]) << i * to.bits;
+    else store_bits(group.target + i * job.target.column, to.bits, bits[0] << job.target.shift);
+    rotate(bits, 0);
   }
   if (job.target.is_packed) store_bits(group.target, kGroup * to.bits, packed);
 }
