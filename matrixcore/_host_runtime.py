@@ -30,13 +30,14 @@ def _elements(problem: Problem, operand: Operand, addresses: Addresses) -> NDArr
 def unfolded(convolution: Convolution, x: NDArray[Any], w: NDArray[Any]) -> list[NDArray[Any]]:
     """The matrices of pixels × K and of K × filters. Channels move fastest along K."""
     padding = zip(convolution.before, convolution.after, strict=True)
-    padded = np.pad(x, ((0, 0), (0, 0), *padding))
+    # As bits, since NumPy's stride tricks cannot name e5m2.
+    padded = np.pad(x.view(f"u{x.itemsize}"), ((0, 0), (0, 0), *padding))
     windows = sliding_window_view(padded, [each + 1 for each in convolution.reach], (2, 3))
     steps = (slice(None, None, step) for step in (*convolution.stride, *convolution.dilation))
     pixels, k = windows[:, :, *steps], convolution.taps * convolution.channels
     count = len(x) * convolution.output[0] * convolution.output[1]
     return [
-        pixels.transpose(0, 2, 3, 4, 5, 1).reshape(count, k),
+        pixels.transpose(0, 2, 3, 4, 5, 1).reshape(count, k).view(x.dtype),
         w.transpose(2, 3, 1, 0).reshape(k, len(w)),
     ]
 
