@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from matrixcore._conv_op import Conv2dOp
 from matrixcore._errors import InvalidType, Unsupported
 from matrixcore._hardware import Device, product_of
-from matrixcore._model import VALIDATED_ON, Bound
+from matrixcore._model import Bound
+from matrixcore._model_constants import VALIDATED_ON
 from matrixcore._op import Op
 from matrixcore._planner import decide
 from matrixcore._problem import Problem

@@ -144,3 +144,12 @@ def test_a_result_that_cannot_fit_is_a_memory_error(queue):
     )
     with pytest.raises(mc.OutOfMemory):
         mma(a, b, out_dtype="f64")
+
+
+def test_arrays_of_the_users_context_are_quantized_and_compressed(queue):
+    x = whole(6, 8)
+    values, scale = mc.quantize(cl_array.to_device(queue, x), "i8", block="row")
+    for found, expected in zip((values, scale), mc.quantize(x, "i8", block="row"), strict=True):
+        np.testing.assert_array_equal(found.get(), expected)
+    sparse = mc.sparse24(cl_array.to_device(queue, x), prune=True)
+    np.testing.assert_array_equal(sparse.dense().get(), mc.sparse24(x, prune=True).dense())

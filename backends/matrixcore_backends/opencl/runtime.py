@@ -101,17 +101,24 @@ class OpenCLRuntime(Runtime):
             buffer = cl.Buffer(self.queue().context, cl.mem_flags.READ_WRITE, size)
         return Allocation(buffer, opencl_address(buffer.int_ptr, 0))
 
+    def _queue_for(self, buffer: Any) -> Any:
+        """A user's array may lie in another context than ours."""
+        own = self.queue()
+        return (
+            own if buffer.context == own.context else cl.CommandQueue(buffer.context, self._device)
+        )
+
     def upload(self, address: int, data: NDArray[Any]) -> None:
         _, offset = split_opencl_address(address)
         with _reporting("copying an array"):
-            source = data.reshape(-1).view("u1")
-            cl.enqueue_copy(self.queue(), _buffer_at(address), source, dst_offset=offset)
+            buffer, source = _buffer_at(address), data.reshape(-1).view("u1")
+            cl.enqueue_copy(self._queue_for(buffer), buffer, source, dst_offset=offset)
 
     def download(self, data: NDArray[Any], address: int) -> None:
         _, offset = split_opencl_address(address)
         with _reporting("copying an array"):
-            target = data.reshape(-1).view("u1")
-            cl.enqueue_copy(self.queue(), target, _buffer_at(address), src_offset=offset)
+            buffer, target = _buffer_at(address), data.reshape(-1).view("u1")
+            cl.enqueue_copy(self._queue_for(buffer), target, buffer, src_offset=offset)
 
     def synchronize(self, stream: int) -> None:
         with _reporting("running a kernel"):
