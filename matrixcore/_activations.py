@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixcore._errors import InvalidValue, did_you_mean
+from matrixcore._errors import InvalidValue, did_you_mean, shown
 from matrixcore._problem import Activation
 
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
@@ -23,7 +23,7 @@ def parse_activation(name: object) -> Activation | None:
         if each == folded:
             return each
     raise InvalidValue(
-        f"Unknown activation {name!r}.{did_you_mean(folded, ACTIVATIONS)} "
+        f"Unknown activation {shown(name)}.{did_you_mean(folded, ACTIVATIONS)} "
         f"Activations: {', '.join(ACTIVATIONS)}."
     )
 

@@ -22,7 +22,10 @@ def plain_number(name: str, value: object) -> float:
     if isinstance(value, numbers.Integral | np.bool_):
         return int(value)
     if _is_number(value):
-        return float(value)  # type: ignore[arg-type]
+        try:
+            return float(value)  # type: ignore[arg-type]
+        except OverflowError:
+            raise InvalidValue(f"{name} is too large. Scale the operands instead.") from None
     raise InvalidType(f"{name} is a {type(value).__name__}. Pass a real number on the host.")
 
 

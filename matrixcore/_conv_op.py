@@ -1,14 +1,14 @@
 """`Conv2dOp`: a convolution described without arrays."""
 
-import operator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from matrixcore._activations import parse_activation
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidValue
+from matrixcore._errors import InvalidValue, shown
 from matrixcore._pickling import reduced
 from matrixcore._problem import Activation
+from matrixcore._sizes import are_sizes, integers
 from matrixcore._spellings import TypeName, parse_exact_type, parse_pair
 from matrixcore._windows import Grid, Pair, Window, convolution_of, parse_window
 
@@ -48,14 +48,14 @@ class Conv2dOp:
         fast_accum: bool = False,
     ) -> None:
         a, b = parse_pair(dtype)
-        if str(layout).lower() not in ("nchw", "nhwc"):
-            raise InvalidValue(f"Cannot read layout={layout!r}. Give 'nchw' or 'nhwc'.")
+        if not isinstance(layout, str) or layout.lower() not in ("nchw", "nhwc"):
+            raise InvalidValue(f"Cannot read layout={shown(layout)}. Give 'nchw' or 'nhwc'.")
         vars(self).update(
             parse_window(stride, padding, dilation)._asdict(),
             x=_parse_sizes("x", x),
             w=_parse_sizes("w", w),
             dtype=a if a == b else (a, b),
-            layout=str(layout).lower(),
+            layout=layout.lower(),
             acc=None if acc is None else parse_exact_type(acc),
             out_dtype=None if out_dtype is None else parse_exact_type(out_dtype, storage=True),
             activation=parse_activation(activation),
@@ -79,9 +79,10 @@ def window_of(op: Conv2dOp) -> Window:
 
 def _parse_sizes(name: str, shape: object) -> tuple[int, ...]:
     try:
-        sizes: tuple[int, ...] = tuple(map(operator.index, shape))  # type: ignore[call-overload]
-        if len(sizes) == 4 and min(sizes) >= 0:
+        if are_sizes(sizes := integers(shape, 4), 4):
             return sizes
     except TypeError:
         pass
-    raise InvalidValue(f"Cannot read {name}={shape!r}. Give four sizes, as PyTorch orders them.")
+    raise InvalidValue(
+        f"Cannot read {name}={shown(shape)}. Give four sizes, as PyTorch orders them."
+    )

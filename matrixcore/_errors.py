@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_LONGEST_SHOWN = 100
+
 
 class MatrixCoreError(Exception):
     """Base of every error that matrixcore raises."""
@@ -42,6 +44,15 @@ class OutOfMemory(MatrixCoreError, MemoryError):
             f"An array of {sizes} {dtype} does not fit in {where}. "
             "Free some memory, or multiply in smaller blocks."
         )
+
+
+def shown(value: object) -> str:
+    """A user's value for a message: its `repr`, cut short."""
+    try:
+        text = repr(value)
+    except Exception:  # as for an integer of thousands of digits
+        return f"<{type(value).__name__}>"
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
 
 
 def did_you_mean(word: str, names: Iterable[str]) -> str:

@@ -2,16 +2,22 @@
 
 import os
 import threading
+from typing import Any
 
 
-def fork_safe_lock() -> "threading.RLock":
-    """A module's lock. A fork waits for it, so the child sees no half-done work either.
+def wait_for_at_fork(lock: Any) -> None:
+    """Make every fork wait for a reentrant lock, so the child sees no half-done work either.
 
-    Forks take the newest lock first, so code may nest them only in that order.
+    Forks take the newest such lock first, so code may nest them only in that order.
     """
-    lock = threading.RLock()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
+
+
+def fork_safe_lock() -> "threading.RLock":
+    """For a module to keep, since the process never lets go of it."""
+    lock = threading.RLock()
+    wait_for_at_fork(lock)
     return lock

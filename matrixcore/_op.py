@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias
 from matrixcore._activations import parse_activation
 from matrixcore._arrays.block_scale import Block, parse_block
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._errors import InvalidType, InvalidValue, shown
 from matrixcore._pickling import reduced
 from matrixcore._problem import Activation
+from matrixcore._sizes import SIZE_LIMIT
 from matrixcore._spellings import Shape, TypeName, parse_exact_type, parse_pair, parse_shape
 
 Order: TypeAlias = Literal["row", "col"]
@@ -21,7 +22,8 @@ _ORDERS: dict[str, Order] = {"row": "row", "col": "col", "column": "col"}
 class Op:
     """`batch` products of M×K by K×N. `layout` says whether A's and B's rows or columns are
     contiguous: `("row", "col")` is `x @ w.T`. A scale is `"tensor"`, `"row"` for A, `"column"`
-    for B, or the rows and columns of a block."""
+    for B, or the rows and columns of a block. `packed` says that operands of under 8 bits are
+    `Packed`, and do not have a byte for each value."""
 
     shape: Shape
     dtype: TypeName | tuple[TypeName, TypeName]
@@ -30,6 +32,7 @@ class Op:
     batch: int
     layout: tuple[Order, Order]
     sparse: bool
+    packed: bool
     scale_a: Scaling | None
     scale_b: Scaling | None
     activation: Activation | None
@@ -46,6 +49,7 @@ class Op:
         batch: int = 1,
         layout: tuple[str, str] = ("row", "row"),
         sparse: bool = False,
+        packed: bool = False,
         scale_a: object = None,
         scale_b: object = None,
         activation: str | None = None,
@@ -61,6 +65,7 @@ class Op:
             batch=_parse_batch(batch),
             layout=_parse_layout(layout),
             sparse=bool(sparse),
+            packed=bool(packed) and any(isinstance(x, DType) and x.bits < 8 for x in (a, b)),
             scale_a=_parse_scaling("scale_a", scale_a, "row"),
             scale_b=_parse_scaling("scale_b", scale_b, "column"),
             activation=parse_activation(activation),
@@ -81,9 +86,13 @@ def _parse_batch(batch: int) -> int:
     try:
         count = operator.index(batch)
     except TypeError:
-        raise InvalidType(f"batch={batch!r} is not an integer. Give the number of them.") from None
+        raise InvalidType(
+            f"batch={shown(batch)} is not an integer. Give the number of them."
+        ) from None
     if count < 0:
-        raise InvalidValue(f"batch={count} is negative. Give the number of products.")
+        raise InvalidValue(f"batch={shown(count)} is negative. Give the number of products.")
+    if count >= SIZE_LIMIT:
+        raise InvalidValue("The batch has 2**63 products or more. Multiply it in smaller blocks.")
     return count
 
 
@@ -91,13 +100,17 @@ def _parse_scaling(name: str, scaling: object, line: Scaling) -> Scaling | None:
     if not isinstance(scaling, str):
         return None if scaling is None else parse_block(scaling)
     if scaling not in ("tensor", line):
-        raise InvalidValue(f"Cannot read {name}={scaling!r}. Give 'tensor', {line!r} or a block.")
+        raise InvalidValue(
+            f"Cannot read {name}={shown(scaling)}. Give 'tensor', {line!r} or a block."
+        )
     return line if scaling == line else "tensor"
 
 
 def _parse_layout(layout: object) -> tuple[Order, Order]:
     if isinstance(layout, tuple | list) and len(layout) == 2:
-        a, b = (_ORDERS.get(str(order).lower()) for order in layout)
+        a, b = (_ORDERS.get(each.lower()) if isinstance(each, str) else None for each in layout)
         if a and b:
             return a, b
-    raise InvalidValue(f"Cannot read layout={layout!r}. Give 'row' or 'col' for each of A and B.")
+    raise InvalidValue(
+        f"Cannot read layout={shown(layout)}. Give 'row' or 'col' for each of A and B."
+    )

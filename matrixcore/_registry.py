@@ -41,6 +41,20 @@ class Registry:
         except (Exception, SystemExit) as error:
             self.failures[label] = f"{type(error).__name__}: {error}"
 
+    def add_installed(self) -> None:
+        from importlib.metadata import entry_points
+
+        try:
+            points = entry_points(group="matrixcore")
+        except Exception as error:  # any package's damaged entry_points.txt does this
+            self.failures["entry_points"] = (
+                f"an installed package's entry points cannot be read ({error}), so no plugin "
+                "was loaded; reinstall that package"
+            )
+            return
+        for point in points:
+            self.add(point.name, point.load)
+
     def _admit(self, returned: list[object]) -> None:
         backend = returned[0] if returned else None
         if not isinstance(backend, Backend):
@@ -67,21 +81,18 @@ def registry() -> Registry:
     global _registry
     with _lock:
         if _registry is None:
-            from importlib.metadata import entry_points
-
-            # Published first, since a plugin may ask about devices while it loads.
-            _registry = Registry()
+            loading = Registry()
             try:
+                _registry = loading  # first, since a plugin may ask about devices while it loads
                 for name in _BUILT_IN:
                     module = f"matrixcore_backends.{name}"
-                    _registry.add(name, partial(importlib.import_module, module))
-                for point in entry_points(group="matrixcore"):
-                    _registry.add(point.name, point.load)
+                    loading.add(name, partial(importlib.import_module, module))
+                loading.add_installed()
             except BaseException:
-                for name, backend in _registry.backends.items():
+                _registry = None
+                for name, backend in loading.backends.items():
                     if backend.capabilities:
                         _table.remove_rows(name)
-                _registry = None
                 raise
         return _registry
 

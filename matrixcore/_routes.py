@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from matrixcore import _table
 from matrixcore._dtypes import CANONICAL, DType, default_accumulator
-from matrixcore._errors import InvalidType, InvalidValue, Unsupported, did_you_mean
+from matrixcore._errors import InvalidType, InvalidValue, Unsupported, did_you_mean, shown
 from matrixcore._hardware import (
     NO_UNIT_ARCH,
     REFERENCE_ARCH,
@@ -149,11 +149,13 @@ def fallback_routes(device: Device, types: Types) -> list[tuple[Route, ...]]:
 
 
 def parse_family(family: object) -> str:
-    name = str(family).strip().lower()
+    name = family.strip().lower() if isinstance(family, str) else ""
     name = {"mma.sync": "mma"}.get(name, name)
     if name not in FAMILIES:
         hint = did_you_mean(name, FAMILIES)
-        raise InvalidValue(f"Unknown family {family!r}.{hint} Families: {', '.join(FAMILIES)}.")
+        raise InvalidValue(
+            f"Unknown family {shown(family)}.{hint} Families: {', '.join(FAMILIES)}."
+        )
     return name
 
 
@@ -162,7 +164,7 @@ def pinned_routes(
 ) -> tuple[Route, ...]:
     """The routes through a family or an instruction that the user named, native or not."""
     if not isinstance(pin, str | Instruction):
-        raise InvalidType(f"instruction={pin!r} is not a name. Give a family, such as 'mma'.")
+        raise InvalidType(f"instruction={shown(pin)} is not a name. Give a family, such as 'mma'.")
     name = str(pin).strip().lower()
     splits = judge(device, types, sparse).status == "split"
     rows = matching(device, _SPLIT_PIECE if splits else types, sparse)
@@ -180,7 +182,7 @@ def pinned_routes(
         if not routes and not _names_an_instruction(name):
             known = [*FAMILIES, *(row.name for row in rows)]
             raise InvalidValue(
-                f"Unknown instruction {pin!r}.{did_you_mean(name, known)} "
+                f"Unknown instruction {shown(pin)}.{did_you_mean(name, known)} "
                 "Give a family, or a name from mc.instructions()."
             )
     if not routes:

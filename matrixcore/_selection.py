@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple, SupportsIndex
 
 from matrixcore import _table
-from matrixcore._errors import DeviceUnavailable, InvalidType, InvalidValue
+from matrixcore._errors import DeviceUnavailable, InvalidType, InvalidValue, shown
 from matrixcore._hardware import Device, dense_instructions, described
 from matrixcore._places import HOST, Place, place_of_object
 from matrixcore._protocol import Backend
@@ -31,10 +31,13 @@ chosen: ContextVar[Choice | None] = ContextVar("matrixcore_device", default=None
 def devices_of(backend: Backend) -> tuple[Sequence[Device], str]:
     """A backend's devices, and the reason if it has none."""
     try:
-        return backend.devices(), "it found no device"
+        found = tuple(backend.devices())
+        if not all(isinstance(each, Device) for each in found):
+            return (), "its devices() returned something other than Devices"
+        return found, "it found no device"
     except DeviceUnavailable as error:
         return (), str(error)
-    except Exception as error:  # one broken plugin must not hide the other devices
+    except (Exception, SystemExit) as error:  # one broken plugin must not hide the other devices
         return (), f"{type(error).__name__}: {error}"
 
 
@@ -54,7 +57,7 @@ def device_at(place: Place) -> Device:
         raise DeviceUnavailable(f"There is no {name} device: {why}. To use the CPU, say 'cpu'.")
     if not 0 <= index < len(present):
         found = ", ".join(map(str, present))
-        raise DeviceUnavailable(f"There is no {name}:{index}. Choose from {found}.")
+        raise DeviceUnavailable(f"There is no {name}:{shown(index)}. Choose from {found}.")
     return present[index]
 
 
@@ -79,7 +82,7 @@ def requested_device() -> Device | None:
     try:
         return _parse(text)
     except (InvalidValue, DeviceUnavailable) as error:
-        raise type(error)(f"{ENVIRONMENT_VARIABLE}={text!r}: {error}") from None
+        raise type(error)(f"{ENVIRONMENT_VARIABLE}={shown(text)}: {error}") from None
 
 
 def current_device() -> Device:
@@ -97,7 +100,9 @@ def _parse(text: str) -> Device:
         return replace(described(*_table.describe(rest)), kind="emulated", backend=name)
     if name in loaded.backends or name in loaded.failures:
         if colon and not re.fullmatch(r"[0-9]{1,9}", rest):
-            raise InvalidValue(f"Cannot read the device {text!r}. Write '{name}' or '{name}:0'.")
+            raise InvalidValue(
+                f"Cannot read the device {shown(text)}. Write '{name}' or '{name}:0'."
+            )
         return device_at(Place(name, int(rest or 0)))
     try:
         return described(*_table.describe(text))
@@ -105,12 +110,16 @@ def _parse(text: str) -> Device:
         if name.isdecimal():
             advice = "To name a device by its index, write it as 'cuda:0'."
             raise InvalidValue(f"{error} {advice}") from None
-        if name == "gpu" or difflib.get_close_matches(name, loaded.backends, cutoff=0.7):
+        if name == "gpu" or difflib.get_close_matches(name[:80], loaded.backends, cutoff=0.7):
             choices = ", ".join(each for each in loaded.backends if each != "emulated")
             raise InvalidValue(
-                f"Unknown device {text!r}. The backends are {choices}; or write 'emulated:T4'."
+                f"Unknown device {shown(text)}. The backends are {choices}; or write 'emulated:T4'."
             ) from None
         raise
+
+
+def _is_small(value: object) -> bool:
+    return type(value) is int and 0 <= value < 100
 
 
 def device(spec: object = None) -> Device:
@@ -123,7 +132,7 @@ def device(spec: object = None) -> Device:
         return _parse(spec)
     if isinstance(spec, float):
         return _parse(str(spec))
-    if isinstance(spec, tuple) and len(spec) == 2 and all(type(part) is int for part in spec):
+    if isinstance(spec, tuple) and len(spec) == 2 and all(_is_small(part) for part in spec):
         raise InvalidValue(
             f"The pair {spec} names no vendor, and AMD GPUs report such pairs too. "
             f"For an NVIDIA compute capability, write 'sm_{spec[0]}{spec[1]}'."
@@ -144,7 +153,9 @@ def device(spec: object = None) -> Device:
         except DeviceUnavailable as error:
             advice = "An integer is an index; an architecture is written 'sm_90'."
             raise DeviceUnavailable(f"{error} {advice}") from None
-    raise InvalidType(f"{spec!r} is not a device. Pass a name such as 'cuda:0', 'cpu' or 'T4'.")
+    raise InvalidType(
+        f"{shown(spec)} is not a device. Pass a name such as 'cuda:0', 'cpu' or 'T4'."
+    )
 
 
 resolve_device = device  # for functions whose own argument is called `device`

@@ -1,14 +1,14 @@
 """Reading the names that people give to types and shapes."""
 
 import contextlib
-import operator
 import re
 from typing import Final, Literal, TypeAlias
 
 import numpy as np
 
 from matrixcore._dtypes import CANONICAL, STORAGE_ONLY, DType
-from matrixcore._errors import InvalidType, InvalidValue, did_you_mean
+from matrixcore._errors import InvalidType, InvalidValue, did_you_mean, shown
+from matrixcore._sizes import are_sizes, integers
 
 Shape: TypeAlias = tuple[int, int, int]
 # "fp8" stays open until an array or a device says which 8-bit float it means.
@@ -65,7 +65,9 @@ def _spelling_of(spec: object) -> str:
         return str(spec)
     elif hasattr(spec, "dtype") and hasattr(spec, "shape"):
         raise InvalidType("An array is not a type. Pass its `.dtype`, or a name such as 'bf16'.")
-    raise InvalidType(f"{spec!r} is not a type. Pass a name such as 'bf16', or a dtype object.")
+    raise InvalidType(
+        f"{shown(spec)} is not a type. Pass a name such as 'bf16', or a dtype object."
+    )
 
 
 def parse_type(spec: object, *, storage: bool = False) -> TypeName:
@@ -73,13 +75,15 @@ def parse_type(spec: object, *, storage: bool = False) -> TypeName:
     typed = _spelling_of(spec)
     name = _LIBRARY_PREFIX.sub("", typed.strip().lower())
     if name in _AMBIGUOUS:
-        raise InvalidValue(f"The type {typed!r} is ambiguous: {_AMBIGUOUS[name]}.")
+        raise InvalidValue(f"The type {shown(typed)} is ambiguous: {_AMBIGUOUS[name]}.")
     if name == "bool" and storage:
         raise InvalidValue("bool cannot hold sums. Use out_dtype='i32', and compare the result.")
     found = _NAMES.get(name)
     known = ", ".join(CANONICAL)
     if found is None:
-        raise InvalidValue(f"Unknown type {typed!r}.{did_you_mean(name, _NAMES)} Types: {known}.")
+        raise InvalidValue(
+            f"Unknown type {shown(typed)}.{did_you_mean(name, _NAMES)} Types: {known}."
+        )
     if found in STORAGE_ONLY and not storage:
         raise InvalidValue(f"No matrix unit multiplies {found}. Types: {known}.")
     return found
@@ -88,7 +92,7 @@ def parse_type(spec: object, *, storage: bool = False) -> TypeName:
 def parse_exact_type(spec: object, *, storage: bool = False) -> DType:
     found = parse_type(spec, storage=storage)
     if not isinstance(found, DType):
-        raise InvalidValue(f"{spec!r} is ambiguous here. Say 'e4m3', 'e5m2' or an fnuz type.")
+        raise InvalidValue(f"{shown(spec)} is ambiguous here. Say 'e4m3', 'e5m2' or an fnuz type.")
     return found
 
 
@@ -98,7 +102,7 @@ def parse_pair(spec: object) -> tuple[TypeName, TypeName]:
         both = parse_type(spec)
         return both, both
     if len(spec) != 2:
-        raise InvalidValue(f"dtype={spec!r} is not a pair. Give one type, or (A's, B's).")
+        raise InvalidValue(f"dtype={shown(spec)} is not a pair. Give one type, or (A's, B's).")
     return parse_type(spec[0]), parse_type(spec[1])
 
 
@@ -127,14 +131,20 @@ def parse_shape(spec: object) -> tuple[Shape, bool]:
         text = spec.strip().lower()
         match = _SIZES.fullmatch(text) or _NOTATION.fullmatch(text)
         if match is None:
-            raise InvalidValue(f"Cannot read the shape {spec!r}. {advice}")
-        return (int(match[1]), int(match[2]), int(match[3])), match.re is _NOTATION
+            raise InvalidValue(f"Cannot read the shape {shown(spec)}. {advice}")
+        return _countable(tuple(map(int, match.groups()))), match.re is _NOTATION
     if isinstance(spec, set | frozenset | dict | bytes):
         raise InvalidType(f"The shape is a {type(spec).__name__}. {advice}")
     try:
-        sizes = [operator.index(size) for size in spec]  # type: ignore[attr-defined]
+        sizes = integers(spec, 3)
     except TypeError:
-        raise InvalidType(f"The shape {spec!r} is not three integers. {advice}") from None
+        raise InvalidType(f"The shape {shown(spec)} is not three integers. {advice}") from None
     if len(sizes) != 3 or min(sizes) < 0:
-        raise InvalidValue(f"The shape {spec!r} is not three sizes of 0 or more. {advice}")
-    return (sizes[0], sizes[1], sizes[2]), False
+        raise InvalidValue(f"The shape {shown(spec)} is not three sizes of 0 or more. {advice}")
+    return _countable(sizes), False
+
+
+def _countable(sizes: tuple[int, ...]) -> Shape:
+    if not are_sizes(sizes, 3):
+        raise InvalidValue("No array has a size of 2**63 or more. Give smaller ones.")
+    return sizes[0], sizes[1], sizes[2]

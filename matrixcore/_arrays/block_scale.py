@@ -1,24 +1,26 @@
 """`BlockScale`: one factor for each block of an operand."""
 
-import operator
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from matrixcore._arrays.labelled import Labelled
-from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._errors import InvalidType, InvalidValue, shown
+from matrixcore._sizes import SIZE_LIMIT, integers
 
 Block: TypeAlias = tuple[int, int]
 
 
 def parse_block(block: object) -> Block:
     try:
-        rows, columns = map(operator.index, block)  # type: ignore[call-overload]
-        if min(rows, columns) >= 1:
-            return rows, columns
+        rows, columns = integers(block, 2)
+        if min(rows, columns) >= 1:  # past the limit, any block covers its operand
+            return min(rows, SIZE_LIMIT), min(columns, SIZE_LIMIT)
     except (TypeError, ValueError):
         pass
-    raise InvalidValue(f"Cannot read block={block!r}. Give its rows and columns, such as (1, 128).")
+    raise InvalidValue(
+        f"Cannot read block={shown(block)}. Give its rows and columns, such as (1, 128)."
+    )
 
 
 @dataclass(frozen=True, eq=False)

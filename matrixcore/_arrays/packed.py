@@ -1,16 +1,28 @@
 """`Packed`: raw bytes with a label."""
 
 import math
-import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from matrixcore._arrays.labelled import Labelled
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._errors import InvalidType, InvalidValue, shown
 from matrixcore._problem import ceil_div, compact_strides
+from matrixcore._sizes import SIZE_LIMIT, integers
 from matrixcore._spellings import parse_exact_type
 from matrixcore._views import View
+
+_MOST_AXES = 64  # as in NumPy
+
+
+def _parse_shape(shape: object) -> tuple[int, ...]:
+    try:
+        sizes = integers(shape, _MOST_AXES)
+        if len(sizes) <= _MOST_AXES and all(abs(each) < SIZE_LIMIT for each in sizes):
+            return sizes
+    except TypeError:
+        pass
+    raise InvalidType(f"shape={shown(shape)} is not a shape. Pass a tuple of sizes.")
 
 
 class Packed(Labelled):
@@ -30,10 +42,7 @@ class Packed(Labelled):
         if isinstance(data, Labelled) or not hasattr(data, "shape"):
             raise InvalidType(f"Packed needs an array of integers, not a {type(data).__name__}.")
         self.data = data
-        try:
-            self._given_shape = None if shape is None else tuple(map(operator.index, shape))
-        except TypeError:
-            raise InvalidType(f"shape={shape!r} is not a shape. Pass a tuple of sizes.") from None
+        self._given_shape = None if shape is None else _parse_shape(shape)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from matrixcore._activations import ACTIVATIONS
-from matrixcore._errors import InvalidValue
+from matrixcore._errors import InvalidValue, shown
 
 DEFAULT_SHAPE = "4096x4096x4096"
 SparseFlag = Annotated[bool, typer.Option("--sparse", help="A is a 2:4 matrix.")]
@@ -23,8 +23,8 @@ def scalings(scale_a: str | None, scale_b: str | None) -> tuple[object, object]:
 def _scaling(option: str, text: str | None, line: str) -> object:
     if text is None or text in ("tensor", line):
         return text
-    if block := re.fullmatch(r"([1-9][0-9]*)[x×,]([1-9][0-9]*)", text):
+    if block := re.fullmatch(r"([1-9][0-9]{0,17})[x×,]([1-9][0-9]{0,17})", text):
         return tuple(map(int, block.groups()))
     raise InvalidValue(
-        f"Cannot read {option} {text!r}. Give tensor, {line}, or a block such as 128x128."
+        f"Cannot read {option} {shown(text)}. Give tensor, {line}, or a block such as 128x128."
     )

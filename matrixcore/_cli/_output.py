@@ -5,6 +5,7 @@ A subcommand raises `MatrixCoreError` for an error, and `typer.Exit(1)` for a "n
 
 import json
 import math
+import re
 import shutil
 import sys
 import textwrap
@@ -90,6 +91,7 @@ def print_table(
 
 
 def report_error(message: str, *, as_json: bool) -> None:
+    message = re.sub(r"(\S{500})\S+", r"\1...", message)  # a pasted file would hide the remedy
     if as_json:
         print_json({"error": message})
     else:

@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 from matrixcore._errors import DeviceUnavailable
+from matrixcore._forking import wait_for_at_fork
 
 try:
     import numba
+    from numba.core.compiler_lock import global_compiler_lock
     from numba.extending import intrinsic
 except ImportError as error:
     raise DeviceUnavailable(
         f"Emulation needs numba, which did not load ({error}). Install it with: pip install numba"
     ) from error
+
+wait_for_at_fork(global_compiler_lock)  # or a child forked during a compile could never compile
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

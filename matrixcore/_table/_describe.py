@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from matrixcore._errors import InvalidValue, did_you_mean
+from matrixcore._errors import InvalidValue, did_you_mean, shown
 from matrixcore._table._architectures import architectures_in
 from matrixcore._table._names import name_key
 from matrixcore._table._products import Product, product_typed, products_in
@@ -61,7 +61,6 @@ def _architecture_keys(rows: Rows) -> dict[str, str]:
 
 
 def _refusal(rows: Rows, text: str) -> str:
-    shown = repr(text if len(text) <= 80 else text[:80] + "...")
     names = [product.short_name for product in products_in(rows)]
     for arch in architectures_in(rows).values():
         names += [arch.name, arch.generation]
@@ -69,9 +68,9 @@ def _refusal(rows: Rows, text: str) -> str:
     fuller = [name for name in dict.fromkeys(names) if typed and typed <= _parts(name)]
     if any(part.isdigit() for part in typed) and fuller:
         choices = " or ".join(map(repr, sorted(fuller, key=len)[:_MOST_SUGGESTIONS]))
-        return f"{shown} is not the whole name of one device. Did you mean {choices}?"
+        return f"{shown(text)} is not the whole name of one device. Did you mean {choices}?"
     hint = did_you_mean(text, names) or " Name a product or an architecture: 'T4', 'sm_90'."
-    return f"Unknown device {shown}.{hint}"
+    return f"Unknown device {shown(text)}.{hint}"
 
 
 def _parts(name: str) -> set[str]:

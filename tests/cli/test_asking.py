@@ -153,3 +153,10 @@ def test_info_marks_the_current_device(cli, mock):
     with mc.use("mock:1"):
         (line,) = (line for line in cli("info").out.splitlines() if "the current device" in line)
     assert line.startswith("mock:1")
+
+
+@pytest.mark.parametrize("device", ["NVIDIA GeForce GTX 1660 SUPER", "nvidia t1200"])
+def test_a_turing_card_without_a_unit_is_a_no(cli, device):
+    ran = cli("supports", "f16", "-d", device)
+    assert ran.code == 1
+    assert "no matrix unit" in ran.prose

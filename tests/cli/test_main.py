@@ -55,3 +55,18 @@ def test_python_dash_m_gives_the_exit_code_even_where_output_is_ascii(pair, code
     )
     assert (done.returncode, done.stderr) == (code, b"")
     assert b"sm_90" in done.stdout
+
+
+def test_ctrl_c_ends_a_command_quietly(cli, mock):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    mock.devices = interrupt
+    ran = cli("supports", "f16", "-d", "mock")
+    assert (ran.code, ran.out, ran.err.strip()) == (130, "", "")
+
+
+def test_sizes_past_memory_are_an_error(cli):
+    ran = cli("accuracy", "x".join([str(2**28)] * 3), "-d", "cpu")
+    assert ran.code == 2
+    assert "memory" in ran.err

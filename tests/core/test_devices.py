@@ -117,6 +117,7 @@ def test_a_rocm_pytorch_device_is_not_taken_for_nvidias(machine, monkeypatch):
     device = type("device", (), {"__module__": "torch", "type": "cuda", "index": 0})()
     assert not mc.supports("fp8", device=device)
     assert mc.device(device).arch == "gfx90a"
+    assert mc.instructions(device, dtype="f64")
 
 
 def test_a_backend_that_cannot_list_its_devices_hides_no_other(mock):

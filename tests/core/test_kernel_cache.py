@@ -5,7 +5,7 @@ import os
 import stat
 import subprocess
 import sys
-import tempfile
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -71,16 +71,16 @@ def test_a_folder_that_cannot_be_made_only_costs_time(folder):
 def test_a_read_only_folder_still_serves_what_it_has(monkeypatch):
     builds_needed("old")
     # Permission bits would not stop root.
-    monkeypatch.setattr(tempfile, "mkstemp", Mock(side_effect=OSError(errno.EROFS, "read-only")))
+    monkeypatch.setattr(Path, "touch", Mock(side_effect=OSError(errno.EROFS, "read-only")))
     assert (builds_needed("old"), builds_needed("new")) == (0, 2)
 
 
 def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
-    def full(handle, mode):
-        os.close(handle)
+    def full(path, content):
+        path.write_text("the first half")
         raise OSError(errno.ENOSPC, "full")
 
-    monkeypatch.setattr(os, "fdopen", full)
+    monkeypatch.setattr(Path, "write_bytes", full)
     assert builds_needed("key") == 2
     assert not list(folder.iterdir())
 

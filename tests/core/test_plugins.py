@@ -115,6 +115,21 @@ def test_a_broken_plugin_is_reported_and_harms_no_other(install, source, words):
     assert not mc.supports("bf16", device="T4")
 
 
+@pytest.mark.parametrize("body", ["return None", "return ['a GPU']", "raise SystemExit(3)"])
+def test_a_plugin_that_lists_its_devices_badly_harms_no_other(install, body):
+    install(acme=plugin(body=f"def devices(self): {body}"))
+    assert "cpu" in {device.spec for device in mc.devices()}
+    with pytest.raises(mc.DeviceUnavailable, match="There is no acme device"):
+        mc.device("acme")
+
+
+def test_a_packages_damaged_metadata_leaves_the_built_in_backends(install, tmp_path):
+    install()
+    (tmp_path / "plugins-1.dist-info" / "entry_points.txt").write_bytes(b"[scripts]\n\xff")
+    assert mc.mma(np.float32([[2]]), np.float32([[3]]), device="cpu") == 6
+    assert "reinstall that package" in _registry.registry().failures["entry_points"]
+
+
 def test_an_interrupted_load_is_started_again(install, tmp_path):
     marker = tmp_path / "interrupted"
     once = f"""

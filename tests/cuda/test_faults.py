@@ -6,11 +6,11 @@ import gc
 import json
 import subprocess
 import sys
-import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -202,14 +202,10 @@ def test_a_failed_or_interrupted_compile_then_a_damaged_cache(gpu, restart, monk
 
 def test_a_full_disk_only_costs_time(gpu, restart, monkeypatch, tmp_path):
     monkeypatch.setenv("MATRIXCORE_CACHE_DIR", str(tmp_path))
-    assert works(gpu)  # CuPy's own imports may need a temporary file
-    for path in tmp_path.glob("*/*"):
-        path.unlink()
-    restart()
     full = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
-    with mock.patch.multiple(tempfile, mkstemp=full, mkdtemp=full):
+    with mock.patch.object(Path, "write_bytes", full):
         assert works(gpu)
-    assert full.call_count >= 2
+    assert full.call_count >= 2  # the cache's file, and the one for CuPy to load
     gc.collect()
     assert works(gpu)
 
