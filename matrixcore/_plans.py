@@ -25,7 +25,7 @@ from matrixcore._recipe import Kernel, Recipe, Step
 from matrixcore._registry import backend_of
 from matrixcore._request import Options, Request, Views
 from matrixcore._selection import resolve_device
-from matrixcore._stating import options_of, request_of
+from matrixcore._stating import options_of, request_of, stored_type
 from matrixcore._table import Instruction
 from matrixcore._transfer import uploaded_view
 from matrixcore._views import View
@@ -170,10 +170,9 @@ class _Matcher:
 
     def __call__(self, invocation: Invocation) -> None:
         planned, given = self._planned, invocation.call.request
-        facts = [
-            *_sizes(planned.op, given.op),
-            ("the types", planned.array_types, given.array_types),
-        ]
+        # A bool array reads as u8 and a Packed one as b1, and a plan for b1 takes both.
+        types = [tuple(map(stored_type, each.array_types)) for each in (planned, given)]
+        facts = [*_sizes(planned.op, given.op), ("the types", types[0], types[1])]
         if given.problem.epilogue is planned.problem.epilogue:  # else alpha made integers floats
             facts.append(("a result of", planned.result.dtype, given.result.dtype))
         for what, wanted, found in facts:

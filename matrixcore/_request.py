@@ -188,6 +188,7 @@ def make_product_request(
         batch=math.prod(batch),
         layout=(_order(problem.a), _order(problem.b)),
         sparse=problem.is_sparse,
+        packed="packed" in (a.encoding, b.encoding),
         scale_a=_scaling(problem.scale_a, options.blocks[0], "row"),
         scale_b=_scaling(problem.scale_b, options.blocks[1], "column"),
         activation=activation,

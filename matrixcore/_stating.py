@@ -8,7 +8,7 @@ from matrixcore._dtypes import DType
 from matrixcore._hardware import Device
 from matrixcore._op import Op, Order, Scaling
 from matrixcore._places import HOST
-from matrixcore._problem import Problem, Types
+from matrixcore._problem import Problem, Types, round_up
 from matrixcore._request import Options, Request, Views, make_product_request
 from matrixcore._scales import grid_of
 from matrixcore._type_choice import types_on
@@ -34,12 +34,22 @@ def options_of(op: Op | Conv2dOp, types: Types) -> Options:
     )
 
 
-def _stored(dtype: DType) -> DType:
+def stored_type(dtype: DType) -> DType:
+    """The type of a plain array of these values."""
     return DType.U8 if dtype is DType.B1 else dtype.stored_as  # a bool array reads as u8
 
 
 def _matrices(dtype: DType, shape: tuple[int, int, int], order: Order) -> View:
     return View.compact(dtype, shape, HOST, (0, 1, 2) if order == "row" else (0, 2, 1))
+
+
+def _packed_matrices(dtype: DType, shape: tuple[int, int, int], order: Order) -> View:
+    """Each row, or each column, starts a byte."""
+    _, rows, columns = shape
+    lines, length = (rows, columns) if order == "row" else (columns, rows)
+    line = round_up(length * dtype.bits, 8)
+    steps = (line, dtype.bits) if order == "row" else (dtype.bits, line)
+    return View(dtype, shape, (lines * line, *steps), HOST, encoding="packed")
 
 
 def _scale(scaling: Scaling | None, matrix: tuple[int, int]) -> tuple[View | None, Block | None]:
@@ -57,7 +67,7 @@ def request_of(
     """The request for compact, aligned arrays, by default of the op's own types."""
     types = types_on(device, op.dtype, op.acc)
     options = options_of(op, types)
-    a_type, b_type = array_types or map(_stored, types[:2])
+    a_type, b_type = array_types or map(stored_type, types[:2])
     if isinstance(op, Conv2dOp):
         order = CHANNELS_LAST if op.layout == "nhwc" else None
         x = View.compact(a_type, op.x, HOST, order)
@@ -65,8 +75,15 @@ def request_of(
         return make_request(device, options, Views(x, w))
 
     m, n, k = op.shape
-    a = _matrices(a_type, (op.batch, m, k), op.layout[0])
-    b = _matrices(b_type, (op.batch, k, n), op.layout[1])
+    a, b = (
+        _packed_matrices(fed, shape, order)
+        if op.packed and fed.bits < 8
+        else _matrices(stored, shape, order)
+        for fed, stored, shape, order in (
+            (types.a, a_type, (op.batch, m, k), op.layout[0]),
+            (types.b, b_type, (op.batch, k, n), op.layout[1]),
+        )
+    )
     if op.sparse:
         each = _sparse_format.matrix_bytes(m, k, a.dtype) // a.dtype.itemsize
         a = a._replace(strides=(each, 0, 0), encoding="sparse")

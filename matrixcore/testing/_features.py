@@ -12,7 +12,7 @@ from matrixcore._conv_op import Conv2dOp
 from matrixcore._dtypes import CANONICAL, DType, default_accumulator
 from matrixcore._error_bounds import activated
 from matrixcore._errors import Unsupported
-from matrixcore._hardware import Device, default_fp8, described, product_of
+from matrixcore._hardware import Device, default_fp8
 from matrixcore._multiplying import mma
 from matrixcore._op import Op
 from matrixcore._plans import plan
@@ -57,6 +57,7 @@ def _block_scales(device: Device) -> _Trials:
     yield "f32", replace(small, types=_usual(DType.F32))
     yield "of-a", replace(small, scale_a=(8, 256), scale_b=None, out="col", small_values=False)
     yield "of-b", replace(small, scale_a="row", scale_b=(128, 1), scales="reversed")
+    yield "one-block-down", replace(small, scale_a=(2**20, 128), scale_b="tensor")
     yield "batch", replace(small, a_batch=(2, 1), b_batch=(2,))
     yield "long-k", replace(base, shape=(9, 5, 2100), c="matrix")
     yield "no-k", replace(base, shape=(5, 7, 0), c="matrix")
@@ -76,11 +77,6 @@ def _activations(device: Device) -> _Trials:
 
 
 def _packed(device: Device) -> _Trials:
-    backend = backend_of(device)
-    if device.kind == "emulated":
-        backend = backend_of(described(device.arch, product_of(device)))
-    if "packed operands" not in backend.features:
-        return  # no op says that its arrays are packed, so `supports` cannot answer for them
     for dtype in (each for each in CANONICAL if each.bits < 8):
         # Integers take their whole range, so that every bit counts.
         base = Trial(device, _usual(dtype), (21, 19, 384), packed=True, small_values=False)
@@ -90,7 +86,8 @@ def _packed(device: Device) -> _Trials:
         yield f"{dtype}-transposed", replace(base, shape=(21, 19, 147), a="col", b="row")
     base = Trial(device, _usual(DType.U4), (9, 10, 35), "offset", "col", packed=True)
     yield "u4-batch", replace(base, a_batch=(2, 1), b_batch=(3,), scale_a="row")
-    yield "e2m1-as-f16", replace(base, types=_usual(DType.F16), stored=DType.E2M1)
+    if "packed operands" in backend_of(device).features:  # no op describes converted arrays
+        yield "e2m1-as-f16", replace(base, types=_usual(DType.F16), stored=DType.E2M1)
 
 
 def _sparse(device: Device) -> _Trials:

@@ -63,6 +63,7 @@ class Trial:
             acc=self.types.acc,
             batch=math.prod(np.broadcast_shapes(self.a_batch, self.b_batch)),
             sparse=self.sparse,
+            packed=self.packed,
             scale_a=self.scale_a,
             scale_b=self.scale_b,
             activation=self.activation,

@@ -84,3 +84,34 @@ def test_a_result_cannot_be_packed():
     ones = np.ones((2, 2), np.int8)
     with pytest.raises(TypeError, match="`out` is packed"):
         mc.mma(ones, ones, out=mc.Packed(np.zeros((2, 1), np.uint8), "i4"))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_plan_for_b1_takes_packed_bits_and_bools(packed):
+    bits = np.random.default_rng(0).integers(2, size=(3, 16)).astype(bool)
+    a = mc.Packed(np.packbits(bits, axis=1, bitorder="little"), "b1")
+    plan = mc.plan(mc.Op((3, 3, 16), "b1", layout=("row", "col"), packed=packed))
+    expected = (bits.astype(int) @ bits.T).tolist()
+    assert plan(a, a.T).tolist() == plan(bits, bits.T).tolist() == expected
+
+
+@pytest.mark.parametrize(("dtype", "k"), [("i4", 256), ("i4", 255), ("b1", 1024), ("b1", 1001)])
+@pytest.mark.parametrize("layout", [("row", "col"), ("col", "row")])
+def test_a_packed_op_is_planned_as_packed_arrays_are(dtype, k, layout):
+    def matrix(rows, columns, order):
+        if order == "col":
+            return matrix(columns, rows, "row").T
+        size = -(-columns * mc.backend.DType(dtype).bits // 8)
+        return mc.Packed(np.zeros((rows, size), np.uint8), dtype, (rows, columns))
+
+    explained = mc.explain(matrix(64, k, layout[0]), matrix(k, 32, layout[1]), device="A100")
+    op = mc.Op((64, 32, k), dtype, acc="i32", out_dtype="i32", layout=layout, packed=True)
+    steps = [str(step) for step in mc.plan(op, "A100").steps]
+    assert explained.op == op
+    assert steps == [str(step) for step in explained.steps[1:-1]]
+    assert (len(steps) == 1) == (layout[0] == "row" and k % 256 == 0)
+
+
+def test_supports_knows_whether_a_backend_takes_packed_arrays(mock):
+    assert mc.supports(mc.Op((4, 4, 8), "i4"), device="mock")
+    assert not mc.supports(mc.Op((4, 4, 8), "i4", packed=True), device="mock")

@@ -82,6 +82,7 @@ class Case(_Brief):
             (a[-2] if len(a) > 1 else 1, b[-1] if len(b) > 1 else 1, a[-1]),
             batch=int(np.prod(np.broadcast_shapes(a[:-2], b[:-2]))),
             sparse=self.a.sparse,
+            packed=(self.a.packed_axis, self.b.packed_axis) != (None, None),
             scale_a=scaling(self.scale_a, "row"),
             scale_b=scaling(self.scale_b, "column"),
             **self.options,
