@@ -99,7 +99,8 @@ def _matrix(like: Operand, rows: int, columns: int, by_rows: bool) -> Operand:
     if not by_rows:
         return _matrix(like, columns, rows, by_rows=True).transposed()
     step = 0 if like.encoding == "sparse" else like.element_bits // like.stride_bits
-    strides = round_up(columns, _chunk(like)) * step, step
+    # Kernels walk a scale's lone row or column as if it repeated, so its stride must be 0.
+    strides = round_up(columns, _chunk(like)) * step * (rows > 1), step * (columns > 1)
     return Operand(like.buffer, like.dtype, rows, columns, *strides, (), encoding=like.encoding)
 
 
@@ -107,7 +108,7 @@ def unwritten(operand: Operand) -> tuple[NDArray[np.uint8], NDArray[Any]]:
     """Bytes for a plain operand, and its elements within them."""
     size, shape = operand.dtype.itemsize, (operand.rows, operand.columns)
     strides = (operand.row_stride * size, operand.column_stride * size)
-    length = max(count * stride for count, stride in zip(shape, strides, strict=True))
+    length = max(size, *(count * stride for count, stride in zip(shape, strides, strict=True)))
     memory = np.full(length, _UNWRITTEN, np.uint8)
     return memory, np.ndarray(shape, operand.dtype.numpy, memory, 0, strides)
 
