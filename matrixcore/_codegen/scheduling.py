@@ -91,9 +91,12 @@ class _Scheduler:
         """Its rows are now those of blocks, which makes `row_stride` the step between them."""
         size = a.dtype.itemsize
         if not is_in_place:  # as bytes, since its data may start at any address
-            count = _sparse_format.matrix_bytes(a.rows, a.columns, a.dtype)
+            # A row for each block, since one long row could pass 2**31 bytes.
+            block = _sparse_format.block_bytes(a.dtype)
+            count = _sparse_format.matrix_bytes(a.rows, a.columns, a.dtype) // block
             steps = tuple(stride * size for stride in a.batch_strides)
-            room = self.copied(Operand(a.buffer, DType.U8, 1, count, 0, 1, steps), None, DType.U8)
+            blocks = Operand(a.buffer, DType.U8, count, block, block * (count > 1), 1, steps)
+            room = self.copied(blocks, None, DType.U8)
             steps = tuple(stride // size for stride in room.batch_strides)
             a = replace(a, buffer=room.buffer, offset=room.offset, batch_strides=steps)
         return replace(a, row_stride=_sparse_format.matrix_bytes(1, a.columns, a.dtype) // size)

@@ -1,12 +1,15 @@
 """Products at the edge of what 32-bit indices can count."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import matrixcore as mc
 from matrixcore._codegen.arguments import Divisor
+from matrixcore._planner import decide
+from matrixcore._stating import problem_of
 
 
 def test_division_by_multiplication_holds_for_all_32_bits():
@@ -43,3 +46,10 @@ def test_a_plan_refuses_an_out_of_another_type():
     planned, ones = mc.plan(mc.Op((2, 2, 2), "f16"), "cpu"), np.ones((2, 2), np.float16)
     with pytest.raises(ValueError, match="a result of f32"):
         planned(ones, ones, out=np.empty_like(ones))
+
+
+def test_a_misaligned_sparse_matrix_of_gigabytes_can_be_copied():
+    device = mc.device("H100")
+    problem = problem_of(mc.Op((65_536, 16, 65_536), "f16", sparse=True), device)
+    problem = replace(problem, a=replace(problem.a, alignment=2))
+    assert decide(device, problem, None, False).schedule.workspace_bytes > 2**32
