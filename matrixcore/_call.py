@@ -17,6 +17,7 @@ from matrixcore._self_test import self_test
 from matrixcore._stating import make_request
 
 _MOST_ADDRESSES = 128
+_MOST_PROGRAMS = 32  # one for each way in which the arrays are aligned
 
 
 def _alignment(address: int) -> int:
@@ -100,13 +101,16 @@ class Call:
 
     def _program_for(self, at: Addresses) -> tuple[Program, int, Addresses]:
         key = self.overlaps(at), *map(_alignment, at)
-        if key not in self._programs:
+        program = self._programs.get(key)
+        if program is None:
             decision = self.decision(at)
             self_test(decision)
-            self._programs[key] = decision.load(), decision.schedule.workspace_bytes
+            if len(self._programs) >= _MOST_PROGRAMS:
+                self._programs.clear()
+            program = self._programs[key] = decision.load(), decision.schedule.workspace_bytes
         if len(self._by_address) >= _MOST_ADDRESSES:
             self._by_address.clear()
-        loaded = self._by_address[at] = (*self._programs[key], at)
+        loaded = self._by_address[at] = (*program, at)
         return loaded
 
     def run(

@@ -73,9 +73,10 @@ def quantize(x: Any, dtype: object, *, block: object = None) -> tuple[Any, Any]:
         return _labelled(job, label, *_through_host(job, array, unlabelled(x)))
     call = _OnDevice(job, label, library, runtime, *loaded)
     if isinstance(library, StreamLibrary) and array.owner is x:
+        for remembered in (_peeks, _known):
+            if len(remembered) >= _MOST_CALLS:
+                remembered.clear()
         _peeks[type(x)] = library.peek
-        if len(_known) >= _MOST_CALLS:
-            _known.clear()
         if key:
             _known[key] = call
     return call.run(array.address, unlabelled(x))

@@ -15,11 +15,12 @@ from matrixcore._known_product import Known, known_inputs, small_problem, unwrit
 from matrixcore._planner import Decision
 from matrixcore._problem import Problem
 from matrixcore._protocol import Addresses
-from matrixcore._recipe import Recipe, Schedule
+from matrixcore._recipe import Kernel, Recipe, Schedule
 from matrixcore._registry import backend_of, runtime_of
 from matrixcore._table.numerics import Model
 
 _MOST_PARTS = 2  # of a split K
+_MOST_TRIALS = 1024  # the blocks of scales come in any size
 # RDNA3 errs in the last bits even on small integers. A wrong term moves a sum by 1 or more.
 _RDNA3_ALLOWANCE = 0.125
 
@@ -50,6 +51,9 @@ def self_test(decision: Decision) -> None:
         kernels = {(device.spec, step.kernel) for step in schedule.steps if step.kernel}
         if not kernels or not kernels <= _passed:
             _check(device, problem, recipe, schedule)
+        trials = {each for each in _passed if not isinstance(each[1], Kernel)}
+        if len(trials) >= _MOST_TRIALS:
+            _passed.difference_update(trials)
         _passed.update(kernels, [trial])
 
 

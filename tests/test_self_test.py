@@ -244,3 +244,12 @@ def test_a_failure_is_reported_in_full_every_time_and_writes_nothing(install):
         for fact in ("83×69×200", "in rows 82 to 82", "matrixcore ", 'device="cpu"'):
             assert fact in str(failure.value)
     assert (out == 7).all()
+
+
+def test_few_trials_are_remembered_and_no_kernel_is_tried_again(install, monkeypatch):
+    backend = install()
+    monkeypatch.setattr(_self_test, "_MOST_TRIALS", 4)
+    for lines in range(5, 25):
+        multiply(scale_a=mc.BlockScale(np.ones((1, 1), np.float32), (lines, 128)))
+    assert len(backend.runs) == 21
+    assert len(_self_test._passed) < 10
