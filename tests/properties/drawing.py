@@ -262,7 +262,8 @@ def draw(random, scope):
         else None,
         reproducible=_one_in(random, 6),
         fast_accum=_one_in(random, 3),
-        fallback=_one_in(random, 2),
+        # With no matrix unit, the fallback is all that can run.
+        fallback=_one_in(random, 2) if scope.families else not _one_in(random, 8),
         values=random.choice(("small", "small", "normal", "normal", "wide")),
         specials=tuple(random.sample(_SPECIALS, random.choice((0, 0, 0, 0, 1, 2, 3, 5)))),
         seed=random.randrange(1000),

@@ -15,16 +15,19 @@ def hold(device, count, **limits):
     scope = Scope.of(device, **limits)
 
     @settings(
-        max_examples=count,
+        max_examples=count // 2,
         derandomize=True,
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.randoms(note_method_calls=False).map(lambda random: draw(random, scope)))
-    def promises_hold(case):
-        outcome = check(device, case)
+    @given(st.data())
+    def promises_hold(is_seeded, data):
+        randoms = st.randoms(use_true_random=is_seeded)
+        outcome = check(device, data.draw(randoms.map(lambda random: draw(random, scope))))
         tally.update(cases=1, computed=outcome.elements > outcome.open_elements)
 
-    promises_hold()
+    # Hypothesis's own choices lean to edges and to near repeats. A seeded generator ranges wider.
+    for is_seeded in (False, True):
+        promises_hold(is_seeded)
     assert tally["computed"] > tally["cases"] / 3, "too few cases had a result to check"
