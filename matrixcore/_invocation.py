@@ -12,7 +12,7 @@ from matrixcore._activations import parse_activation
 from matrixcore._arrays import OWN, BlockScale, Borrowed, Library, unlabelled
 from matrixcore._call import Call, checked_call, ensure_usable
 from matrixcore._coefficients import plain_number, with_numbers_in_alpha
-from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._errors import InvalidType, InvalidValue, shown
 from matrixcore._hardware import Device
 from matrixcore._places import HOST, Place
 from matrixcore._planner import Decision
@@ -84,7 +84,7 @@ def _device_for(place: Place, spec: object) -> Device:
 def settled(options: Options, device: Device) -> Options:
     """The options in canonical, hashable form, with `use`'s default filled in."""
     if not isinstance(options.instruction, str | Instruction | None):
-        raise InvalidType(f"instruction={options.instruction!r} is not a name. Try 'mma'.")
+        raise InvalidType(f"instruction={shown(options.instruction)} is not a name. Try 'mma'.")
     choice = chosen.get()
     return Options(
         None if options.dtype is None else parse_pair(options.dtype),

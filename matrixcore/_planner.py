@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from matrixcore._codegen.feeding import beyond_limits
 from matrixcore._dtypes import DType, default_accumulator
 from matrixcore._errors import Unsupported
 from matrixcore._hardware import Device, title
@@ -176,6 +177,11 @@ def _recipes(device: Device, problem: Problem, pin: object, fallback: bool) -> l
     if not recipes and fallback and verdict.status != "unknown":
         recipes = _fallback_offers(device, problem)
     if not recipes:
+        if (fallback or verdict.status == "no_kernel") and (limit := beyond_limits(problem)):
+            raise Unsupported(
+                f"Too large for {title(device)}: {limit.reason}. "
+                "What would work: multiplying it in smaller blocks."
+            )
         raise refuse(device, problem, verdict)
     return recipes
 

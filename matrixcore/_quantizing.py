@@ -11,7 +11,7 @@ from matrixcore._arrays.numpy_arrays import NumPyLibrary
 from matrixcore._arrays.own_arrays import DLPackLibrary
 from matrixcore._call import ensure_usable
 from matrixcore._dtypes import CANONICAL, DType
-from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory
 from matrixcore._hardware import default_fp8
 from matrixcore._lazy import refuse_lazy
 from matrixcore._places import HOST
@@ -175,7 +175,10 @@ def _is_column_major(x: View) -> bool:
 
 def _through_host(job: Quantization, array: Borrowed, like: Any) -> tuple[Any, Any]:
     library, place = array.library, job.x.place
-    values, scale = quantized(job, _transfer.fetched(array))
+    try:
+        values, scale = quantized(job, _transfer.fetched(array))
+    except MemoryError:
+        raise OutOfMemory.of(job.x.shape, DType.F32, "host memory") from None
     if job.packed:
         values = packed_bytes(values, job.dtype.bits, job.packed_axis)
     rows = values.transpose(job.order) if job.by_columns else values

@@ -1,7 +1,6 @@
 """Trying a kernel on a known product before its first use, where it never ran on such hardware."""
 
 import platform
-import threading
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from matrixcore._error_bounds import sum_bound
 from matrixcore._errors import DeviceError
+from matrixcore._forking import fork_safe_lock
 from matrixcore._hardware import Device
 from matrixcore._known_product import Known, known_inputs, small_problem, unwritten
 from matrixcore._planner import Decision
@@ -24,7 +24,7 @@ _MOST_TRIALS = 1024  # the blocks of scales come in any size
 # RDNA3 errs in the last bits even on small integers. A wrong term moves a sum by 1 or more.
 _RDNA3_ALLOWANCE = 0.125
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 # For each device: the kernels that passed, and the trials that need not be planned again.
 _passed: set[tuple[str, object]] = set()
 

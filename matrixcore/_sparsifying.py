@@ -22,6 +22,9 @@ def sparse24(a: Any, *, prune: bool = False) -> Sparse24:
         a: a matrix, or a batch of them. The sparse instructions take 8-bit and 16-bit types.
         prune: keep the two largest of each group, where the pattern does not hold.
     """
+    from matrixcore._lazy import refuse_lazy  # which imports this module, through the self-test
+
+    refuse_lazy("sparse24", a)
     array = _arrays.borrow(a)
     dtype, shape = array.view.dtype, array.view.shape
     if len(shape) < 2:

@@ -61,7 +61,9 @@ def fetched(array: Borrowed) -> NDArray[Any]:
     runtime.synchronize(array.library.stream(view.place))
     raw = _host.empty((high - low,), DType.U8)
     runtime.download(raw, array.address + low)
-    return _host.values_of(view, raw.ctypes.data - low).copy()
+    values = _host.empty(view.shape, view.dtype)
+    values[...] = _host.values_of(view, raw.ctypes.data - low)
+    return values
 
 
 def delivered(values: NDArray[Any], dtype: DType, library: Library, place: Place, like: Any) -> Any:

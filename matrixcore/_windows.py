@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from matrixcore._errors import InvalidValue
+from matrixcore._errors import InvalidValue, shown
 
 Pair: TypeAlias = tuple[int, int]  # down, and across
 _LARGEST = 2**20  # of a stride, a padding or a dilation
@@ -81,7 +81,7 @@ def _parse_pair(name: str, value: object, least: int) -> Pair:
         pass
     words = ', or "same" or "valid"' if name == "padding" else ""
     raise InvalidValue(
-        f"Cannot read {name}={value!r}. Give an integer from {least} to 2**20, or a pair of "
+        f"Cannot read {name}={shown(value)}. Give an integer from {least} to 2**20, or a pair of "
         f"them for height and width{words}."
     )
 

@@ -1,9 +1,9 @@
 """Adds and removes plugins' rows."""
 
-import threading
 from collections import Counter
 
 from matrixcore._errors import InvalidValue
+from matrixcore._forking import fork_safe_lock
 from matrixcore._table._architectures import Architecture, architectures_in, instructions_in
 from matrixcore._table._describe import resolve
 from matrixcore._table._expand import variants
@@ -13,7 +13,7 @@ from matrixcore._table._products import Product, products_in
 from matrixcore._table._rows import Row, Rows, current_rows, parse_document, set_current_rows
 
 _NAMED_SECTIONS = ("architectures", "lowerings", "layouts", "forms", "instructions", "rates")
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def add_rows(toml_text: str, origin: str) -> None:

@@ -45,7 +45,7 @@ def too_large_is_refused_before_the_device_is_touched(device):
         touched = mock.Mock(side_effect=AssertionError(f"{name} reached the device"))
         with (
             mock.patch.multiple(runtime, allocate=touched, upload=touched),
-            pytest.raises((mc.Unsupported, mc.OutOfMemory)),
+            pytest.raises((mc.Unsupported, mc.OutOfMemory), match="smaller blocks"),
         ):
             call(device)
     assert multiply(device, ones(1, 2), ones(2, 1)) == 2

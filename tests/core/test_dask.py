@@ -183,6 +183,7 @@ X, W = (4, 6), np.ones((6, 3), "f4")
         (lambda x: mc.explain(x, W), "explain takes no Dask"),
         (lambda x: mc.plan(mc.Op((4, 3, 6), "f32"))(x, W), "Plan takes no Dask"),
         (lambda x: mc.quantize(x, "i8"), "quantize takes no Dask"),
+        (lambda x: mc.sparse24(x), "sparse24 takes no Dask"),
         (lambda x: mc.emulate([[1.0]], [[1.0]], x, device="T4"), "emulate takes no Dask"),
     ],
 )

@@ -35,8 +35,8 @@ def test_the_host_has_no_room_to_make_an_upload_compact(mock):
 @pytest.mark.parametrize(
     ("call", "error"),
     [
-        (lambda: mc.quantize(SQUARE, "i8"), MemoryError),
-        (lambda: mc.quantize(SQUARE, "e4m3", block=(1, 128)), MemoryError),
+        (lambda: mc.quantize(SQUARE, "i8"), mc.OutOfMemory),
+        (lambda: mc.quantize(SQUARE, "e4m3", block=(1, 128)), mc.OutOfMemory),
         (lambda: mc.sparse24(SQUARE, prune=True), mc.OutOfMemory),
         (lambda: mc.sparse24(ones(2**50, 4, 4), prune=True), mc.OutOfMemory),
         (lambda: mc.emulate(SQUARE, SQUARE, device="H100"), mc.OutOfMemory),

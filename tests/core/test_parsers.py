@@ -49,6 +49,8 @@ PARSERS = {
     "packed-shape": lambda x: mc.mma(mc.Packed(ONES.view(np.uint16), "f16", x), ONES, device="cpu"),
     "block": lambda x: mc.BlockScale(ONES, x),
     "mma-dtype": lambda x: mma(dtype=x),
+    "mma-instruction": lambda x: mma(instruction=x),
+    "stride": lambda x: conv(stride=x),
     "mma-alpha": lambda x: mma(alpha=x),
 }
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from matrixcore import _table
+from matrixcore._places import opencl_devices
 from matrixcore.backend import (
     Backend,
     Device,
@@ -23,6 +24,18 @@ from matrixcore.backend import (
 from matrixcore_backends.opencl import disassembly, discovery, planning, scheduling
 from matrixcore_backends.opencl.units import Unit
 
+_is_forked = False
+
+
+def _in_child() -> None:
+    """A driver's threads do not come along, so a call would wait for them forever."""
+    global _is_forked
+    _is_forked = opencl_devices.cache_info().currsize > 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)
+
 
 @lru_cache(maxsize=4)
 def _has_linker(path: str | None) -> bool:
@@ -37,6 +50,8 @@ class OpenCLBackend(Backend):
         return discovery.devices()
 
     def missing(self, device: Device) -> str | None:
+        if _is_forked:
+            return "this process was forked after OpenCL had started; start workers with 'spawn'"
         # Without one, PoCL aborts the process.
         needs_linker = discovery.traits_of(device).needs_linker and sys.platform != "win32"
         if needs_linker and not _has_linker(os.environ.get("PATH")):
