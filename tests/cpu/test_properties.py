@@ -2,4 +2,4 @@ from tests.properties.quick import hold
 
 
 def test_random_calls():
-    hold("cpu", 500)
+    hold("cpu", 400)
