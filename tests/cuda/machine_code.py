@@ -11,10 +11,12 @@ _OPERATIONS = {
     0x236: "HMMA",  # Volta's
     0x237: "IMMA",
     0x23C: "HMMA",
+    0x23D: "BMMA",
     0x23F: "DMMA",
     0x27A: "QMMA",
     0x9F0: "HGMMA",
     0x9F1: "IGMMA",
+    0x9F2: "BGMMA",
     0x9F3: "QGMMA",
 }
 _SECTION = struct.Struct("<I20xQQ")  # an ELF64 section header's name, offset and size

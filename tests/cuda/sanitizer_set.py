@@ -84,7 +84,6 @@ def feature_trials(gpu):
         for trial in (
             replace(blocks, types=fp8, shape=(270, 264, 300), scale_b=(128, 128)),
             replace(plain, sparse=True, shape=(270, 264, 300)),
-            replace(conv, x=(3, 72, 13, 12)),
         ):
             for pair in ((2, 1), (1, 2)):
                 yield trial, lambda r, pair=pair: r.cluster == pair

@@ -36,7 +36,7 @@ DEVICE void consume(const Arguments& args, const Cluster& cluster, Ring ring, in
         signal_named(2 - consumer, 2 * kGroupThreads);
       await_products<0>();
       UNROLL for (Rows& block : sums) pin(block);
-      arrive_at_rank(in_use, lane, cluster.size);
+      if constexpr (!kIsSparse) arrive_at_rank(in_use, lane, cluster.size);
     }
 
     const Destination to = destination(epilogue, work.outer, work.inner, work.split);
@@ -69,8 +69,8 @@ KERNEL(3 * kGroupThreads, 1) {
   if (warp == 1) {
     if (thread_index() % kLanes < kStages) {
       const Ring own = {ring.base, u32(thread_index() % kLanes)};
-      initialise_barrier(own.full(), 1 + kFactorWarps);
-      initialise_barrier(own.empty(), 4 * kSharers * cluster.size);
+      initialise_barrier(own.full(), 1 + kFactorWarps * kLanes);
+      initialise_barrier(own.empty(), release_count(cluster.size));
     }
     publish_barriers();
   }

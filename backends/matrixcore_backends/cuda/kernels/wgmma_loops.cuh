@@ -22,7 +22,8 @@ DEVICE void multiply_rows(Rows& sums, const Ring& ring, int row, const u32 (&pos
                           positions[term], accumulates || term > 0);
 }
 
-// Leaves the last stage's instructions running, and returns the barrier that frees that stage.
+// Unless sparse, it leaves the last stage's instructions running, and returns the barrier that
+// frees that stage.
 DEVICE u32 multiply_in_place(Rows (&sums)[kRowBlocks], Ring& ring, int stages, int row,
                              u32 cluster_size, int lane) {
   u32 in_use = 0;
@@ -37,12 +38,12 @@ DEVICE u32 multiply_in_place(Rows (&sums)[kRowBlocks], Ring& ring, int stages, i
       // The unit reads the positions' registers as it runs, and the assembler would let the next
       // stage's overwrite them. The other consumer fills the gap.
       await_products<0>();
-      arrive_at_rank(ring.empty(), lane, stage < stages - 1 ? cluster_size : 0);
+      release_stage(ring, lane, cluster_size);
     } else {
       await_products<1>();
       arrive_at_rank(in_use, lane, stage > 0 ? cluster_size : 0);
+      in_use = ring.empty();
     }
-    in_use = ring.empty();
   }
   return in_use;
 }
@@ -83,8 +84,7 @@ DEVICE void multiply_and_promote(Rows (&sums)[kRowBlocks], Ring& ring, int stage
       await_products<0>();
       pin(fresh);
       const bool is_last = block == kRowBlocks - 1;
-      if (is_last && kFactors != Factors::kByColumn)
-        arrive_at_rank(ring.empty(), lane, cluster_size);
+      if (is_last && kFactors != Factors::kByColumn) release_stage(ring, lane, cluster_size);
 
       Vector<float, 2> pair;
       UNROLL for (int i = 0; i < Instruction::d_words; ++i) {
@@ -99,10 +99,7 @@ DEVICE void multiply_and_promote(Rows (&sums)[kRowBlocks], Ring& ring, int stage
           sums[block][i] = bit_cast<Word>(fused_multiply_add(factor, part, total));
         }
       }
-      if (is_last && kFactors == Factors::kByColumn) {
-        warp_barrier();
-        arrive_at_rank(ring.empty(), lane, cluster_size);
-      }
+      if (is_last && kFactors == Factors::kByColumn) release_stage(ring, lane, cluster_size);
     }
   }
 }

@@ -102,8 +102,7 @@ DEVICE void produce_factors(const Args& args, const Cluster& cluster, Ring ring,
       await_phase(ring.empty(), ring.phase ^ 1);
       UNROLL for (int i = 0; i < kEach; ++i)
         store_shared(ring.factors() + 4 * (!kRows * kTileM + thread + i * kThreads), held[i]);
-      warp_barrier();
-      if (thread % kLanes == 0) arrive(ring.full());
+      arrive(ring.full());
     }
   }
 }

@@ -40,6 +40,23 @@ struct Ring {
   }
 };
 
+// Where lanes read a stage themselves, each one says that it has, as racecheck asks. Otherwise,
+// and to the peer, one speaks for its warp.
+constexpr bool kLanesRead = kIsSparse || kBlockScaled;
+DEVICE u32 release_count(u32 cluster_size) {
+  return 4 * kSharers * (cluster_size + kLanesRead * (kLanes - 1));
+}
+
+DEVICE void release_stage(const Ring& ring, int lane, u32 cluster_size) {
+  if constexpr (kLanesRead) {
+    arrive(ring.empty());
+    const u32 peer = ~block_index() & 1;
+    arrive_at_rank(ring.empty(), peer, lane == 0 && cluster_size > 1 ? cluster_size : 0);
+  } else {
+    arrive_at_rank(ring.empty(), lane, cluster_size);
+  }
+}
+
 // Rows' factors are stored so that each four lanes of the consumers find all theirs side by side.
 constexpr int kOwnRows = 2 * kRowBlocks;
 DEVICE int row_of_slot(u32 slot) {
