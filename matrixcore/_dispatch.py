@@ -24,8 +24,9 @@ def _peek_labelled(labelled: Any) -> tuple[Hashable, int]:
     return (key, type(labelled).__name__, label), address
 
 
+_LABELLED: dict[type, _Peek] = dict.fromkeys((Packed, Sparse24, BlockScale), _peek_labelled)
 # Filled as array classes are met. Any other class takes the general path.
-_peeks: dict[type, _Peek] = dict.fromkeys((Packed, Sparse24, BlockScale), _peek_labelled)
+_peeks = dict(_LABELLED)
 
 
 def _needs_gradients(given: Arguments) -> bool:
@@ -126,6 +127,7 @@ class Dispatcher:
         is_scaled = given.scale_a is not None or given.scale_b is not None
         repeatable = (
             invocation.arrays["a"].view.place != HOST
+            and not hasattr(options.device, "shape")  # a key would keep that array alive
             and {type(given.alpha), type(given.beta)} <= {int, float}
             and all(
                 x.library is library and x.owner is plain[n] for n, x in invocation.arrays.items()
@@ -133,6 +135,9 @@ class Dispatcher:
         )
         result = invocation.run()
         if repeatable and isinstance(library, StreamLibrary):
+            if len(_peeks) >= _MOST_CALLS:
+                _peeks.clear()
+                _peeks.update(_LABELLED)
             _peeks.update(dict.fromkeys(map(type, plain.values()), library.peek))
             if key is not None:
                 if len(self._calls) >= _MOST_CALLS:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from matrixcore._codegen.feeding import beyond_limits
+from matrixcore._codegen.limits import beyond_limits
 from matrixcore._dtypes import DType, default_accumulator
 from matrixcore._errors import Unsupported
 from matrixcore._hardware import Device, title
@@ -181,6 +181,11 @@ def _recipes(device: Device, problem: Problem, pin: object, fallback: bool) -> l
             raise Unsupported(
                 f"Too large for {title(device)}: {limit.reason}. "
                 "What would work: multiplying it in smaller blocks."
+            )
+        if fallback and verdict.status == "no_hardware" and device.backend in registry().backends:
+            lack = undeclared_features(backend_of(device), problem)
+            verdict = (
+                Verdict("no_kernel", f"{verdict.reason}, and {lack.reason}") if lack else verdict
             )
         raise refuse(device, problem, verdict)
     return recipes

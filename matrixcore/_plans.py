@@ -1,7 +1,6 @@
 """`Plan`: what will run and why, and the cheapest way to run it again."""
 
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +8,11 @@ from matrixcore._call import Call
 from matrixcore._conv_op import Conv2dOp
 from matrixcore._dispatch import Dispatcher
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._errors import InvalidType
 from matrixcore._hardware import Device
 from matrixcore._invocation import Arguments, Invocation, settled
 from matrixcore._lazy import refuse_lazy
+from matrixcore._matching import Matcher
 from matrixcore._model import copying_seconds
 from matrixcore._op import Op
 from matrixcore._pickling import reduced
@@ -25,7 +25,7 @@ from matrixcore._recipe import Kernel, Recipe, Step
 from matrixcore._registry import backend_of
 from matrixcore._request import Options, Request, Views
 from matrixcore._selection import resolve_device
-from matrixcore._stating import options_of, request_of, stored_type
+from matrixcore._stating import options_of, request_of
 from matrixcore._table import Instruction
 from matrixcore._transfer import uploaded_view
 from matrixcore._views import View
@@ -57,7 +57,7 @@ class Plan:
         self._decision = decision
         self._origin = origin  # what a pickle holds
         self._uploads = uploads
-        self._run = _PlanDispatcher(_Matcher(request)).run
+        self._run = _PlanDispatcher(Matcher(request)).run
 
     def __call__(
         self, a: Any, b: Any, c: Any = None, *, out: Any = None, alpha: float = 1, beta: float = 1,
@@ -160,44 +160,6 @@ class _PlanDispatcher(Dispatcher):
     def _run_first(self, key: Any, options: Options, given: Arguments) -> Any:
         refuse_lazy("A Plan", *given)
         return super()._run_first(key, options, given)
-
-
-class _Matcher:
-    """Refuses arrays that a plan was not made for."""
-
-    def __init__(self, planned: Request) -> None:
-        self._planned = planned
-
-    def __call__(self, invocation: Invocation) -> None:
-        planned, given = self._planned, invocation.call.request
-        # A bool array reads as u8 and a Packed one as b1, and a plan for b1 takes both.
-        types = [tuple(map(stored_type, each.array_types)) for each in (planned, given)]
-        facts = [*_sizes(planned.op, given.op), ("the types", types[0], types[1])]
-        if given.problem.epilogue is planned.problem.epilogue:  # else alpha made integers floats
-            facts.append(("a result of", planned.result.dtype, given.result.dtype))
-        for what, wanted, found in facts:
-            if wanted != found:
-                raise InvalidValue(
-                    f"The plan is for {what} {wanted}, but the arrays have {found}. "
-                    "Make another plan, or call mc.mma."
-                )
-
-
-def _sizes(planned: Any, given: Any) -> Iterator[tuple[str, object, object]]:
-    """The sizes and layouts that two ops of one kind must share."""
-    if isinstance(planned, Conv2dOp):
-        yield "`x` and `w` of", (planned.x, planned.w), (given.x, given.w)
-        if planned.x[1] > 1 and min(planned.x[2:]) > 1:
-            yield "the layout", planned.layout, given.layout
-        return
-    m, n, k = planned.shape
-    yield "M, N and K", planned.shape, given.shape
-    yield "a batch of", planned.batch, given.batch
-    yield "`a` with sparse =", planned.sparse, given.sparse
-    if min(m, k) > 1 and not planned.sparse:
-        yield "`a` laid out by", planned.layout[0], given.layout[0]
-    if min(k, n) > 1:
-        yield "`b` laid out by", planned.layout[1], given.layout[1]
 
 
 def plan(

@@ -78,7 +78,7 @@ def apply_epilogue(
     sums: NDArray[Any],
     inputs: HostInputs,
     *,
-    fma: Callable[[Any, NDArray[Any], NDArray[Any]], NDArray[Any]] = _multiply_add_in_f64,
+    fma: Callable[[Any, NDArray[Any], NDArray[Any]], NDArray[Any]] | None = None,
 ) -> NDArray[Any]:
     """The result, in the epilogue's type. Scales of whole lines are applied here."""
     number = problem.epilogue.numpy.type
@@ -90,7 +90,7 @@ def apply_epilogue(
         if inputs.c is None:
             result = sums * alpha
         elif problem.epilogue.is_float:
-            result = fma(alpha, sums, inputs.c * beta)
+            result = (fma or _multiply_add_in_f64)(alpha, sums, inputs.c * beta)
         else:
             result = sums * alpha + inputs.c * beta
         return activate(np.asarray(result), problem.activation)

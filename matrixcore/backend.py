@@ -16,7 +16,6 @@ from matrixcore._protocol import (
     Verification,
     hookimpl,
 )
-from matrixcore._quantization import Quantization
 from matrixcore._recipe import Feed, Kernel, Recipe, Refusal, Route, Schedule, Step, Tile
 from matrixcore._reference import HostInputs, apply_epilogue, reference_product, reference_sums
 from matrixcore._rounding import convert
@@ -41,7 +40,6 @@ __all__ = [
     "Operand",
     "Problem",
     "Program",
-    "Quantization",
     "Recipe",
     "Refusal",
     "Route",

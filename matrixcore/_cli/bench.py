@@ -95,7 +95,7 @@ def command(
         list[str] | None, typer.Argument(help="Such as 4096x4096x1024. Default: the suite.")
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="The type, for your own sizes.")] = None,
-    b_layout: Annotated[str, typer.Option("--b", help="row, or col for x @ w.T.")] = "row",
+    b_layout: Annotated[str, typer.Option("--b-layout", help="row, or col for x @ w.T.")] = "row",
     batch: Annotated[int, typer.Option(min=1, help="How many products.")] = 1,
     instruction: Annotated[str | None, typer.Option(help="Pin a family or a name.")] = None,
     reproducible: Annotated[bool, typer.Option("--reproducible")] = False,

@@ -49,7 +49,7 @@ class _Column:
 def command(
     devices: Annotated[list[str], typer.Argument(help="Such as V100, 'RTX 4090' or cuda:0.")],
     dtypes: Annotated[
-        list[str] | None, typer.Option("--type", "-t", help="Only this type. May be repeated.")
+        list[str] | None, typer.Option("--dtype", "-t", help="Only this type. May be repeated.")
     ] = None,
     acc: AccOption = None,
     shape: Annotated[
@@ -63,7 +63,7 @@ def command(
     for target in targets:
         check_described(target)
     if acc and not dtypes:
-        raise InvalidValue("--acc needs the types that it sums. Add --type, such as --type f16.")
+        raise InvalidValue("--acc needs the types that it sums. Add --dtype, such as --dtype f16.")
     sizes = parse_shape(shape)[0] if shape is not None else None
     rows = {name: (name, acc) for name in dtypes} if dtypes else _usual_rows(targets, sizes)
     columns = [_column(target, rows, sizes) for target in targets]

@@ -27,7 +27,7 @@ def command(
     ] = None,
     dtypes: Annotated[
         list[str] | None,
-        typer.Option("--type", "-t", help="May be repeated. Default: the results' types, or f16."),
+        typer.Option("--dtype", "-t", help="May be repeated. Default: the results' types, or f16."),
     ] = None,
     results: Annotated[
         list[Path] | None,

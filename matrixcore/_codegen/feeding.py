@@ -1,27 +1,20 @@
 """What every tiled recipe decides alike: orientation, preparation, promotion and split K."""
 
-import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from matrixcore._codegen import splitting
-from matrixcore._codegen.copies import MOST_BATCH_AXES
-from matrixcore._codegen.structs import Packer
 from matrixcore._dtypes import DType, fed_bits
 from matrixcore._hardware import Device, dense_instructions
-from matrixcore._machine import machine_of
 from matrixcore._problem import FULL_ALIGNMENT, Operand, Problem, Types, ceil_div, merge_axes
-from matrixcore._recipe import Feed, Recipe, Refusal, Route, Schedule, Tile
+from matrixcore._recipe import Feed, Recipe, Route, Tile
 from matrixcore._routes import types_of
-from matrixcore._table import Architecture, Instruction
+from matrixcore._table import Instruction
 from matrixcore._windows import Grid
 
 STAGE_BYTES = 128  # of K, in every row of a stage
-_LARGEST_SIZE = 2**30  # indices are 32 bits wide, and split f32 doubles K; offsets are 64
-_MOST_ELEMENTS = 2**33
 _LEAST_STAGES_PER_SPLIT = 4
 _FEW_ROWS = 128
-_MOST_PADDING = 64
 
 
 @dataclass(frozen=True)
@@ -32,46 +25,6 @@ class Appetite:
     whole_chunks: bool  # the contiguous axis must be a multiple of 16 bytes long
     rounds_tf32: bool = False
     channel_bytes: int = 16  # a convolution's channels are walked in multiples of this
-
-
-def beyond_limits(problem: Problem) -> Refusal | None:
-    m, n, k = problem.m, problem.n, problem.k
-    if problem.is_empty:
-        return None
-    if max(m, n, k + 1, problem.count) > 2 * _LARGEST_SIZE - 2**16 or (
-        k >= _LARGEST_SIZE - 2**16 and DType.F32 in problem.types[:2]
-    ):
-        return Refusal("M, N, K and the batch must each be under 2**31 − 2**16, and f32's K half")
-    operands = (problem.a, problem.b, problem.out)
-    if any(problem.stored_elements(each) > _MOST_ELEMENTS for each in operands):
-        return Refusal("an operand or the result has more than 2**33 elements")
-    if problem.convolution and problem.count * m > _LARGEST_SIZE:
-        return Refusal("a convolution may have 2**30 output pixels")
-    if len(problem.batch) > MOST_BATCH_AXES:
-        return Refusal(f"more than {MOST_BATCH_AXES} batch axes remain after merging")
-    return None
-
-
-def countable(
-    recipes: Sequence[Recipe] | Refusal, problem: Problem, schedule: Callable[[Recipe], Schedule]
-) -> Sequence[Recipe] | Refusal:
-    """The recipes whose blocks and threads can be counted in 32 bits. Within the other limits,
-    only copies of billions of very short rows, which are padded, cannot."""
-    m, n, k = (size + _MOST_PADDING for size in (problem.m, problem.n, problem.k))
-    if isinstance(recipes, Refusal) or problem.is_empty:
-        return recipes
-    if problem.count * max(m * k, k * n, m * n) < 2**31 and not problem.convolution:
-        return recipes
-
-    def fits(recipe: Recipe) -> bool:
-        try:
-            return all(
-                step.blocks < 2**31 and Packer(step.arguments) for step in schedule(recipe).steps
-            )
-        except struct.error:
-            return False
-
-    return list(filter(fits, recipes)) or Refusal("the copies it needs have over 2**32 pieces")
 
 
 def vector_types(types: Types) -> Types:
@@ -91,41 +44,6 @@ def base_recipe(problem: Problem, route: Route) -> Recipe:
     return Recipe(
         "", route, pieces=pieces, promote_every=every, block_scaled=problem.has_block_scales
     )
-
-
-def has_variants(types: Types) -> bool:
-    """Whether sparse, convolving and block-scaling kernels exist for the unit's types. The rarer
-    types go without, which keeps the set of kernels small."""
-    return min(types.a.bits, types.b.bits) >= 8 and types.acc.bits >= 32
-
-
-def has_sparse_kernels(types: Types) -> bool:
-    return has_variants(types) and types.a.bits <= 16
-
-
-def scales_blocks(route: Route, types: Types) -> bool:
-    widest = 32 if route.kind == "vector" else 16
-    return has_variants(types) and types.a.bits <= widest and route.kind != "split"
-
-
-def lacks_variant(problem: Problem, route: Route) -> Refusal | None:
-    """Why no tiled kernel does what the problem asks beyond the plain product."""
-    types = unit_types(route, problem.types)
-    if problem.is_sparse and not has_sparse_kernels(types):
-        return Refusal("the 2:4 kernels take 8-bit and 16-bit types, with 32-bit sums")
-    if problem.convolution and route.kind == "split":
-        return Refusal("convolutions have none that builds f32 from pieces")
-    if problem.convolution and not has_variants(types):
-        return Refusal("convolutions take types of 8 bits or more, with sums of 32 or more")
-    if not problem.has_block_scales:
-        return None
-    if problem.is_sparse or not scales_blocks(route, types):
-        return Refusal("block scales go with dense 8-bit and 16-bit types, and 32-bit sums")
-    stage = stage_k(types.a, 1)
-    for depth in (scale.depth for scale in problem.scales):
-        if depth and depth % stage and depth < problem.k:
-            return Refusal(f"a scale's block spans {depth} of K, not a multiple of {stage}")
-    return None
 
 
 def orientations(
@@ -173,35 +91,12 @@ def _promotion(problem: Problem, route: Route, pieces: int) -> int | None:
         return splitting.VALUES_PER_STAGE[pieces]
     if problem.has_block_scales:
         return stage_k(unit_types(route, problem.types).a, 1)
-    promotes = route.instruction and _is_short(route.instruction) and not problem.fast_accum
+    promotes = route.instruction and has_short_sums(route.instruction) and not problem.fast_accum
     return STAGE_BYTES if promotes else None
 
 
-def _is_short(row: Instruction) -> bool:
+def has_short_sums(row: Instruction) -> bool:
     return row.acc is DType.F32 and row.numerics.short_accumulator
-
-
-def bases(arch: Architecture, row: Instruction) -> Iterator[Recipe]:
-    """The start of a recipe for each way in which `orientations` can use an instruction."""
-    yield Recipe("", Route("native", row))
-    if _is_short(row):
-        yield Recipe("", Route("native", row), promote_every=STAGE_BYTES)
-    if row.sparse:
-        return
-    is_piece = row.native and types_of(row) == (DType.F16, DType.F16, DType.F32)
-    if is_piece and not any(each.a is DType.F32 for each in arch.instructions):
-        for pieces, width in splitting.VALUES_PER_STAGE.items():
-            if width % row.shape[2] == 0:
-                yield Recipe("", Route("split", row), pieces=pieces, promote_every=width)
-
-
-def with_variants(base: Recipe, types: Types) -> Iterator[Recipe]:
-    """A base, and those of its kernels that convolve and that scale blocks."""
-    yield base
-    if base.pieces == 1 and not base.is_sparse and has_variants(types):
-        yield replace(base, channel_step=16 // types.a.itemsize)
-        if base.promote_every is None and scales_blocks(base.route, types):
-            yield replace(base, block_scaled=True, promote_every=stage_k(types.a, 1))
 
 
 def stage_k(element: DType, pieces: int) -> int:
@@ -275,8 +170,3 @@ def split_counts(problem: Problem, recipe: Recipe, tile: Tile, units: int) -> li
             if parts > 1:
                 counts.add(ceil_div(stages, ceil_div(stages, parts)))  # no part is empty
     return sorted(counts)
-
-
-def unit_count(device: Device) -> int:
-    """The device's SMs or CUs, or a typical product's where only the architecture is known."""
-    return machine_of(device).units

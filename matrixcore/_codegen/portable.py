@@ -2,21 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Annotated, ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias
 
-from matrixcore import _sparse_format
 from matrixcore._codegen import feeding, scheduling, splitting
-from matrixcore._codegen.arguments import BlockFactors, Epilogue, Strided, Taps, Tiling
+from matrixcore._codegen.arguments import Epilogue, Tiling
 from matrixcore._codegen.feeding import STAGE_BYTES, Appetite
+from matrixcore._codegen.portable_arguments import arguments_of, arguments_type
 from matrixcore._codegen.sources import assemble, constants
-from matrixcore._codegen.structs import I32, I64
 from matrixcore._codegen.units import Unit, unit_source, vector_unit
+from matrixcore._codegen.variants import (
+    base_recipes,
+    has_sparse_kernels,
+    is_variant,
+    lacks_variant,
+    sparse_constants,
+    variant_label,
+    with_variants,
+)
 from matrixcore._dtypes import DType
 from matrixcore._hardware import Device, architecture_of
+from matrixcore._machine import machine_of
 from matrixcore._problem import Problem, Types
 from matrixcore._recipe import Feed, Kernel, Recipe, Refusal, Route, Schedule, Step, Tile
 from matrixcore._routes import types_of
@@ -26,53 +35,6 @@ NAME = "portable"
 TileShape: TypeAlias = tuple[int, int, int, int]  # M, N, and the warps down and across
 _LARGE_TILES = ((128, 256, 2, 4), (128, 128, 2, 4), (128, 64, 4, 2))
 _SMALL_TILE = (64, 64, 2, 2)
-
-
-@dataclass(frozen=True)
-class PortableArguments:
-    a: Strided  # lines × K
-    b: Strided
-    epilogue: Epilogue
-    tiling: Tiling
-    k: I32
-
-
-@dataclass(frozen=True)
-class ScalingArguments(PortableArguments):
-    factors: Annotated[tuple[BlockFactors, ...], 2]
-
-
-@dataclass(frozen=True)
-class ConvolvingArguments(PortableArguments):
-    taps: Taps
-    size: Annotated[tuple[I32, ...], 2]  # of an image
-    strides: Annotated[tuple[I64, ...], 3]  # in bytes: to the next image, row and column
-
-
-def _arguments_type(recipe: Recipe) -> type:
-    if recipe.channel_step:
-        return ConvolvingArguments
-    return ScalingArguments if recipe.block_scaled else PortableArguments
-
-
-def _arguments(ready: Problem, epilogue: Epilogue, tiling: Tiling, recipe: Recipe) -> object:
-    assert recipe.tile
-    values = [Strided.of(ready.a), Strided.of(ready.b.transposed()), epilogue, tiling, ready.k]
-    if convolution := ready.convolution:
-        image, _, row, column = (x * ready.a.dtype.itemsize for x in convolution.images.strides)
-        values += [
-            Taps.of(convolution, ready.k),
-            convolution.images.shape[2:],
-            (image, row, column),
-        ]
-    elif recipe.block_scaled:
-        values += [tuple(BlockFactors.of(x, recipe.tile.k) for x in (ready.scale_a, ready.scale_b))]
-    return _arguments_type(recipe)(*values)
-
-
-def _is_variant(recipe: Recipe) -> bool:
-    """Such kernels come in one tile and layout, and for the fastest instruction alone."""
-    return recipe.is_sparse or recipe.block_scaled or recipe.channel_step > 0
 
 
 class Portable(ABC):
@@ -169,7 +131,7 @@ class Portable(ABC):
         large = next(filter(None, fitting), None)
         small = self._fitted(arch, unit, recipe, self.small_tile(arch, unit))
         is_rare = min(unit.types.a.bits, unit.types.b.bits) < 8 and unit.types.a != unit.types.b
-        if _is_variant(recipe) or is_rare:
+        if is_variant(recipe) or is_rare:
             chosen = [large if recipe.is_sparse else small]
         elif recipe.route.kind == "vector" or recipe.pieces == 3:
             chosen = [large if recipe.pieces == 1 and unit.types.a is DType.F32 else small]
@@ -183,7 +145,7 @@ class Portable(ABC):
         return unit.any_major and _first_choice(self, arch, route)
 
     def _lacks_variant(self, arch: Architecture, unit: Unit, recipe: Recipe) -> Refusal | None:
-        if _is_variant(recipe) and not _first_choice(self, arch, recipe.route):
+        if is_variant(recipe) and not _first_choice(self, arch, recipe.route):
             return Refusal(f"{recipe.instruction} has one for plain products alone")
         if recipe.block_scaled and unit.layouts[2] is None:
             return Refusal(f"block scales need the lane layout, which {recipe.instruction} hides")
@@ -191,7 +153,7 @@ class Portable(ABC):
 
     def plans(self, device: Device, problem: Problem, route: Route) -> list[Recipe] | Refusal:
         arch = architecture_of(device)
-        if refusal := feeding.lacks_variant(problem, route):
+        if refusal := lacks_variant(problem, route):
             return refusal
         recipes = []
         for oriented, base in feeding.orientations(device, problem, route):
@@ -200,7 +162,7 @@ class Portable(ABC):
                 return unit
             if feeding.stage_k(unit.types.a, base.pieces) % unit.shape[2]:
                 return Refusal(f"{route.instruction} spans more of K than a stage")
-            any_major = self._takes_any_major(arch, unit, base.route) and not _is_variant(base)
+            any_major = self._takes_any_major(arch, unit, base.route) and not is_variant(base)
             appetite = Appetite(any_major, whole_chunks=True)
             base = feeding.with_feeds(replace(base, kernel=NAME), oriented, appetite)
             if refusal := self._lacks_variant(arch, unit, base):
@@ -208,7 +170,7 @@ class Portable(ABC):
             recipes += [
                 replace(base, tile=tile, split_k=parts)
                 for tile in _cached_tiles(self, arch, unit, base)
-                for parts in feeding.split_counts(oriented, base, tile, feeding.unit_count(device))
+                for parts in feeding.split_counts(oriented, base, tile, machine_of(device).units)
             ]
         return recipes
 
@@ -217,13 +179,13 @@ class Portable(ABC):
         for row in arch.instructions:
             types = types_of(row)
             unit = self._unit(arch, Route("native", row), types, (True, True))
-            if isinstance(unit, Refusal) or (row.sparse and not feeding.has_sparse_kernels(types)):
+            if isinstance(unit, Refusal) or (row.sparse and not has_sparse_kernels(types)):
                 continue
-            bases = (replace(base, kernel=NAME) for base in feeding.bases(arch, row))
-            for base in (x for plain in bases for x in feeding.with_variants(plain, types)):
+            bases = (replace(base, kernel=NAME) for base in base_recipes(arch, row))
+            for base in (x for plain in bases for x in with_variants(plain, types)):
                 if self._lacks_variant(arch, unit, base):
                     continue
-                is_plain = base.pieces == 1 and not _is_variant(base)
+                is_plain = base.pieces == 1 and not is_variant(base)
                 any_major = is_plain and self._takes_any_major(arch, unit, base.route)
                 for a, b in product([True, False][: 1 + any_major], repeat=2):
                     fed = replace(base, a=Feed(k_major=a), b=Feed(k_major=b))
@@ -236,7 +198,7 @@ class Portable(ABC):
             yield self.kernel(arch, recipe, types_of(recipe.instruction)), recipe.instruction
         for each in (DType.F32, DType.I32, DType.F64):
             types = Types(each, each, each)
-            for base in feeding.with_variants(Recipe(NAME, Route("vector")), types):
+            for base in with_variants(Recipe(NAME, Route("vector")), types):
                 for tile in self.tiles(arch, self.vector_unit(arch, types), base):
                     yield self.kernel(arch, replace(base, tile=tile), types), None
         yield from ((kernel, None) for kernel in scheduling.companion_kernels(self.folder))
@@ -281,7 +243,7 @@ class Portable(ABC):
             f'#include "{copy}"\n#include "{unit.fragments}"\n#include "{source}"\n'
         )
         name = f"mc_{unit.label}_{variant_label(recipe)}"
-        return _cached_assemble(self.folder, "portable.cu", name, _arguments_type(recipe), config)
+        return _cached_assemble(self.folder, "portable.cu", name, arguments_type(recipe), config)
 
     def schedule(self, device: Device, problem: Problem, recipe: Recipe) -> Schedule:
         arch, tile = architecture_of(device), recipe.tile
@@ -290,38 +252,17 @@ class Portable(ABC):
         def main_step(ready: Problem, epilogue: Epilogue) -> Step:
             unit = self._unit_of(arch, recipe, ready.types)
             extent = (tile.m, tile.n, STAGE_BYTES // unit.types.a.itemsize)
-            tiling = Tiling.of(ready, extent, recipe.split_k, feeding.unit_count(device))
+            tiling = Tiling.of(ready, extent, recipe.split_k, machine_of(device).units)
             return Step(
                 f"multiply: {recipe}",
                 self.kernel(arch, recipe, ready.types),
                 tiling.count,
                 tile.warps_m * tile.warps_n * arch.lanes,
                 tile.stages * _stage_bytes(unit, tile, recipe),
-                arguments=_arguments(ready, epilogue, tiling, recipe),
+                arguments=arguments_of(ready, epilogue, tiling, recipe),
             )
 
         return scheduling.schedule(self.folder, problem, recipe, main_step)
-
-
-def sparse_constants(dtype: DType) -> dict[str, int]:
-    """What sparse_blocks.cuh needs of the format."""
-    return {
-        "kBlockRows": _sparse_format.BLOCK_ROWS,
-        "kBlockValueBytes": _sparse_format.VALUE_BYTES,
-        "kBlockBytes": _sparse_format.block_bytes(dtype),
-    }
-
-
-def variant_label(recipe: Recipe) -> str:
-    """What tells apart the kernels of one instruction, as part of a C identifier."""
-    tile = recipe.tile
-    assert tile
-    majors = f"{'k' if recipe.a.k_major else 'm'}{'k' if recipe.b.k_major else 'n'}"
-    sums = (
-        f"_split{recipe.pieces}" if recipe.pieces > 1 else "_promoted" * bool(recipe.promote_every)
-    )
-    sums += "_scaled" * recipe.block_scaled + "_conv" * (recipe.channel_step > 0)
-    return f"{tile.m}x{tile.n}x{tile.stages}{'_pingpong' * tile.pingpong}_{majors}{sums}"
 
 
 def _leads_family(arch: Architecture, route: Route) -> bool:

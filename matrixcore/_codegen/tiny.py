@@ -8,10 +8,11 @@ from itertools import product
 from matrixcore._codegen import feeding, scheduling
 from matrixcore._codegen.arguments import Divisor, Epilogue, Strided
 from matrixcore._codegen.feeding import Appetite
-from matrixcore._codegen.portable import Portable, variant_label
+from matrixcore._codegen.portable import Portable
 from matrixcore._codegen.sources import assemble, constants
 from matrixcore._codegen.structs import I32, U32
 from matrixcore._codegen.units import Unit, unit_source
+from matrixcore._codegen.variants import variant_label
 from matrixcore._dtypes import DType
 from matrixcore._hardware import Device, architecture_of
 from matrixcore._problem import Problem, ceil_div
@@ -21,7 +22,7 @@ from matrixcore._table import Architecture, Instruction
 NAME = "tiny"
 _MATRICES_PER_WARP = {16: 4, 32: 1}  # by the tile's side: 4 KiB in flight for each warp
 _BLOCK_WARPS = 4
-_PIECE_BYTES = 16 * 40 * 4
+_PIECE_BYTES = 2560  # for a warp to stage its sums
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ def _kernel(portable: Portable, arch: Architecture, recipe: Recipe) -> Kernel:
         "kKMajorA": recipe.a.k_major,
         "kKMajorB": recipe.b.k_major,
         "kRowPadding": 0,
+        "kPieceBytes": _PIECE_BYTES,
         "kBlockWarps": _BLOCK_WARPS,
         "kMatricesPerWarp": _MATRICES_PER_WARP[side],
     }

@@ -51,7 +51,7 @@ def unit_shape(row: Instruction) -> Shape:
     return m, n, k * min(fed_bits(row.a), 8) // 8
 
 
-def _coordinate(layout: Layout, axis: int) -> str:
+def coordinate(layout: Layout, axis: int) -> str:
     parts = [
         f"({index} >> {bit} & 1) * {step[axis]}"
         for index, steps in (("lane", layout.lanes), ("slot", layout.slots))
@@ -76,8 +76,8 @@ def _layout_source(name: str, layout: Layout, k_axis: int) -> str:
         f"  struct {name} {{\n"
         f"    static constexpr int slots = {1 << len(layout.slots)}, "
         f"slot_bits = {layout.slot_bits}, run = {_run_along_k(layout, k_axis)};\n"
-        f"    static DEVICE int row(int lane, int slot) {{ return {_coordinate(layout, 0)}; }}\n"
-        f"    static DEVICE int column(int lane, int slot) {{ return {_coordinate(layout, 1)}; }}\n"
+        f"    static DEVICE int row(int lane, int slot) {{ return {coordinate(layout, 0)}; }}\n"
+        f"    static DEVICE int column(int lane, int slot) {{ return {coordinate(layout, 1)}; }}\n"
         "  };\n"
     )
 

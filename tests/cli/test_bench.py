@@ -17,7 +17,7 @@ def bench(capsys, *words):
 
 @pytest.mark.parametrize(("dtype", "peer"), [("f32", "NumPy"), ("i8", None)])
 def test_own_sizes_are_timed_stored_and_shown_again(capsys, tmp_path, dtype, peer):
-    words = ["33x20x50", "--dtype", dtype, "--b", "col", "--batch", 2, "-d", "cpu", "--json"]
+    words = ["33x20x50", "--dtype", dtype, "--b-layout", "col", "--batch", 2, "-d", "cpu", "--json"]
     code, out, progress = bench(capsys, *words)
     stored = json.loads(out)
     (row,) = stored["measurements"]

@@ -61,7 +61,7 @@ def test_times_are_the_models_and_say_whether_they_are_validated(cli):
         (("H1000",), "Did you mean"),
         (("cpu",), "Name a GPU"),
         (("H100", "-t", "bf17"), "Did you mean 'bf16'"),
-        (("H100", "--acc", "f16"), "Add --type"),
+        (("H100", "--acc", "f16"), "Add --dtype"),
         (("H100", "--shape", "4x4"), "Cannot read the shape"),
     ],
 )

@@ -3,6 +3,7 @@
 import ast
 import gc
 import sys
+import weakref
 from itertools import count
 from pathlib import Path
 
@@ -132,3 +133,20 @@ def test_quantize_forgets_array_classes(library):
     for _ in range(600):
         mc.quantize(type("Subclass", (MockArray,), {})(MEMORY[:4]), "i8")
     assert 0 < len(_quantizing._peeks) < 600
+
+
+def test_mma_forgets_array_classes(library):
+    for _ in range(600):
+        mc.mma(type("Subclass", (MockArray,), {})(MEMORY[:4]), gpu(4))
+    assert len(_dispatch._peeks) < 600
+
+
+def test_an_array_that_names_the_device_is_not_kept(library, monkeypatch):
+    monkeypatch.setattr("matrixcore._invocation.resolve_device", lambda _: mc.device("mock"))
+    a = gpu(2, 2)
+    for _ in range(3):
+        mc.mma(a, a, device=a)
+    alive = weakref.ref(a)
+    del a
+    gc.collect()
+    assert alive() is None

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from matrixcore import _table
-from matrixcore._codegen.feeding import has_sparse_kernels
+from matrixcore._codegen.variants import has_sparse_kernels
 from matrixcore._dtypes import DType, default_accumulator
 from matrixcore._problem import Types
 from matrixcore._routes import types_of

@@ -1,3 +1,4 @@
+import ctypes
 import importlib.util
 import os
 import platform
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from matrixcore_backends.hip import rocm
 from tests.hip.host_build import build_library
 from tests.hip.simulated_rocm import SimulatedRocm
 from tests.hip.targets import SIMULATED
@@ -54,3 +56,17 @@ def new_rocm(doubles, build_cache, tmp_path):
     return lambda *targets, **options: SimulatedRocm(
         doubles, build_cache, tmp_path, targets, **options
     )
+
+
+@pytest.fixture(scope="session")
+def present(present, request):
+    """The doubles stay loaded once a test has used them, and must not pass for a GPU."""
+
+    def find(spec):
+        device = present(spec)
+        if hasattr(ctypes.CDLL(str(rocm.find().runtime)), "double_build"):
+            required = request.config.getoption("--require-device")
+            (pytest.fail if required else pytest.skip)("the only AMD GPU here is the simulator's")
+        return device
+
+    return find

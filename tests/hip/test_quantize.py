@@ -36,7 +36,9 @@ def check(values, dtype, block, view=lambda x: x, target="gfx942"):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("source", "dtype"), [("f4", "i8"), (ml_dtypes.bfloat16, "e2m3"), ("f8", "i4")])
+@pytest.mark.parametrize(
+    ("source", "dtype"), [("f4", "i8"), (ml_dtypes.bfloat16, "e2m3"), ("f8", "i4")]
+)
 def test_every_layout_and_block(layout, source, dtype):
     shape, view = LAYOUTS[layout]
     for block in BLOCKS:

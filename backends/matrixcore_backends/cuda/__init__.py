@@ -8,8 +8,8 @@ from typing import get_args
 
 from matrixcore._auditing.auditor import Auditor
 from matrixcore._codegen import tiny
-from matrixcore._codegen.feeding import beyond_limits, countable
 from matrixcore._codegen.headers import header_source
+from matrixcore._codegen.limits import beyond_limits, countable
 from matrixcore._hardware import architecture_of
 from matrixcore._places import Place
 from matrixcore._probing.prober import Prober

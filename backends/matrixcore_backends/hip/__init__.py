@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import get_args
 
 from matrixcore import DeviceUnavailable
-from matrixcore._codegen.feeding import beyond_limits, countable
 from matrixcore._codegen.headers import header_source
+from matrixcore._codegen.limits import beyond_limits, countable
 from matrixcore._hardware import architecture_of
 from matrixcore.backend import (
     Backend,

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from matrixcore import OutOfMemory
 from matrixcore._codegen import quantizing
+from matrixcore._quantization import Quantization
 from matrixcore.backend import (
     Allocation,
     Device,
     Kernel,
     Problem,
     Program,
-    Quantization,
     Recipe,
     Runtime,
     Schedule,

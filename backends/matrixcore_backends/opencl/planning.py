@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from matrixcore._codegen import feeding
+from matrixcore._codegen.limits import beyond_limits
 from matrixcore.backend import (
     Device,
     DType,
@@ -72,7 +73,7 @@ def plans(device: Device, traits: Traits, problem: Problem, route: Route) -> lis
     unit = unit_for(route, problem.types)
     if isinstance(unit, Refusal):
         return unit
-    if refusal := feeding.beyond_limits(problem):
+    if refusal := beyond_limits(problem):
         return refusal
     base = feeding.base_recipe(problem, route)
     tile = _matrix_tile(unit, row.family, base.promote_every) if row else _vector_tile(unit, traits)

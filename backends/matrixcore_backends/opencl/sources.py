@@ -12,7 +12,7 @@ from matrixcore._codegen import splitting
 from matrixcore._codegen.copies import MOST_BATCH_AXES
 from matrixcore._codegen.sources import TYPE_CODES
 from matrixcore._codegen.structs import declare
-from matrixcore._codegen.units import _coordinate
+from matrixcore._codegen.units import coordinate
 from matrixcore.backend import DType, Kernel, Recipe
 from matrixcore_backends.opencl import arguments
 from matrixcore_backends.opencl.units import SCALARS, Unit, lane_bytes, vector_of
@@ -74,8 +74,8 @@ def pack_kernel(unit: Unit, side: Literal["a", "b"], steps: int, pieces: int) ->
         "STEP_K": unit.shape[2],
         "STEPS": steps,
         "PIECES": pieces,
-        "LINE(lane, slot)": f"({_coordinate(layout, index)})",
-        "DEPTH(lane, slot)": f"({_coordinate(layout, 1 - index)})",
+        "LINE(lane, slot)": f"({coordinate(layout, index)})",
+        "DEPTH(lane, slot)": f"({coordinate(layout, 1 - index)})",
     }
     slot, share = _UNSIGNED[max(1, layout.slot_bits // 8)], lane_bytes(layout) // 4
     code = f"typedef {slot} Slot;\ntypedef {vector_of('uint', share)} Share;\n"
@@ -114,8 +114,8 @@ def multiply_kernel(unit: Unit, recipe: Recipe) -> Kernel:
         "PREFETCHES": int(tile.stages > 1),
         "PROMOTES": int(recipe.promote_every is not None),
         "SUM_SLOTS": unit.layouts[2].slot_count,
-        "SUM_ROW(lane, slot)": f"({_coordinate(unit.layouts[2], 0)})",
-        "SUM_COLUMN(lane, slot)": f"({_coordinate(unit.layouts[2], 1)})",
+        "SUM_ROW(lane, slot)": f"({coordinate(unit.layouts[2], 0)})",
+        "SUM_COLUMN(lane, slot)": f"({coordinate(unit.layouts[2], 1)})",
     }
     code = f"typedef {SCALARS[unit.types.acc]} Sum;\n{unit.source}"
     name = f"mc_{unit.label}" + f"_split{recipe.pieces}" * (recipe.pieces > 1)

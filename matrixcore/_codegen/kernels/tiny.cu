@@ -6,7 +6,7 @@
 using TileA = OperandTile<true>;
 using TileB = OperandTile<false>;
 constexpr int kPairBytes = TileA::bytes + TileB::bytes;
-constexpr int kPieceBytes = 16 * kPiecePitch * sizeof(float);
+static_assert(16 * kPiecePitch * sizeof(float) <= kPieceBytes, "no room to stage");
 constexpr int kWarpBytes = kMatricesPerWarp * kPairBytes + kPieceBytes;
 
 template <int kLeft> DEVICE void fetch(const Arguments& args, u32 matrix, char* to) {

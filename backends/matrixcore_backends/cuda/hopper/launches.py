@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from matrixcore._codegen import feeding, scheduling
+from matrixcore._codegen import scheduling
 from matrixcore._codegen.arguments import BlockFactors, Epilogue, Strided, Taps, Tiling
 from matrixcore._codegen.feeding import STAGE_BYTES
 from matrixcore._hardware import architecture_of
+from matrixcore._machine import machine_of
 from matrixcore._problem import ceil_div, round_up
 from matrixcore._table import Instruction
 from matrixcore.backend import Device, DType, Feed, Operand, Problem, Recipe, Schedule, Step
@@ -113,7 +114,7 @@ def schedule(device: Device, problem: Problem, recipe: Recipe) -> Schedule:
             width = output_box_bytes(tile, ready.out.dtype.itemsize)
             out = TensorMapSpec.of(ready.out, stacked, width, 16)
 
-        at_once = max(1, feeding.unit_count(device) // (down * across))
+        at_once = max(1, machine_of(device).units // (down * across))
         extent = (tile.m * down, tile.n * across, STAGE_BYTES // row.a.itemsize)
         tiling = Tiling.of(ready, extent, recipe.split_k, at_once)
         a_policy, b_policy, out_policy = _cache_policies(ready, recipe, extent)

@@ -7,7 +7,14 @@ from itertools import product
 
 from matrixcore._codegen import feeding
 from matrixcore._codegen.feeding import STAGE_BYTES, Appetite
+from matrixcore._codegen.variants import (
+    base_recipes,
+    has_sparse_kernels,
+    lacks_variant,
+    with_variants,
+)
 from matrixcore._hardware import architecture_of
+from matrixcore._machine import machine_of
 from matrixcore._routes import types_of
 from matrixcore._table import Architecture, Instruction
 from matrixcore.backend import (
@@ -103,11 +110,11 @@ def _takes_any_major(recipe: Recipe) -> bool:
 
 
 def plans(device: Device, problem: Problem, route: Route) -> list[Recipe] | Refusal:
-    if refusal := feeding.lacks_variant(problem, route):
+    if refusal := lacks_variant(problem, route):
         return refusal
     if problem.convolution and not tensor_maps.walks(problem.convolution):
         return Refusal("wgmma's convolutions take strides up to 8, and padding and spans under 128")
-    arch, units = architecture_of(device), feeding.unit_count(device)
+    arch, units = architecture_of(device), machine_of(device).units
     recipes, widths = [], set()
     for oriented, base in feeding.orientations(device, problem, route):
         appetite = Appetite(_takes_any_major(base), False, True, channel_bytes=STAGE_BYTES)
@@ -127,10 +134,10 @@ def plans(device: Device, problem: Problem, route: Route) -> list[Recipe] | Refu
 
 def _bases(arch: Architecture, row: Instruction) -> Iterator[Recipe]:
     types = types_of(row)
-    if row.sparse and not feeding.has_sparse_kernels(types):
+    if row.sparse and not has_sparse_kernels(types):
         return
-    for base in feeding.bases(arch, row):
-        yield from feeding.with_variants(replace(base, kernel=NAME), types)
+    for base in base_recipes(arch, row):
+        yield from with_variants(replace(base, kernel=NAME), types)
 
 
 def variants(arch: Architecture) -> Iterator[Recipe]:

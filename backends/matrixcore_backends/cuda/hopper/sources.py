@@ -7,11 +7,11 @@ from typing import Annotated
 from matrixcore._codegen import splitting
 from matrixcore._codegen.arguments import BlockFactors, Epilogue, Strided, Taps, Tiling
 from matrixcore._codegen.feeding import STAGE_BYTES
-from matrixcore._codegen.portable import sparse_constants, variant_label
 from matrixcore._codegen.reduction import SUM_TYPES
 from matrixcore._codegen.sources import assemble, constants
 from matrixcore._codegen.structs import I32, I64, U32
 from matrixcore._codegen.units import unit_shape
+from matrixcore._codegen.variants import sparse_constants, variant_label
 from matrixcore._table import Architecture, Instruction
 from matrixcore.backend import Kernel, Recipe
 from matrixcore_backends.cuda.hopper.shared_memory import output_box_bytes, slabs
