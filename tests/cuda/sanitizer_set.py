@@ -16,6 +16,7 @@ from matrixcore.testing._conv_trial import ConvTrial
 from matrixcore.testing._trial import Trial
 from matrixcore_backends.cuda import CudaBackend
 from tests.forcing import forced
+from tests.quantize_cases import assert_same_bits, spread
 
 
 def types(names):
@@ -95,6 +96,15 @@ def feature_trials(gpu):
         yield replace(narrow, shape=(67, 69, 301), a="col", b="row"), lambda r: True
 
 
+def quantize_each_way():
+    for source, dtype in (("f4", "e4m3"), ("f2", "i8"), ("f8", "e2m3")):
+        for shape in ((37, 261), (300, 1024)):
+            x = spread(shape, source)
+            for block in (None, "row", "column", (1, 128), (128, 128)):
+                found = mc.quantize(cupy.asarray(x), dtype, block=block)
+                assert_same_bits(found, mc.quantize(x, dtype, block=block))
+
+
 def main():
     gpu = mc.device("cuda")
     # With no pool and no margins, the sanitizer knows where each array ends.
@@ -107,6 +117,7 @@ def main():
             with forced(lambda recipes, is_wanted=is_wanted: next(filter(is_wanted, recipes))):
                 trial.run()
         _promises.f32_keeps_its_whole_range(gpu)
+    quantize_each_way()
     print("All results are right.")
 
 
