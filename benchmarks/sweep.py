@@ -29,7 +29,7 @@ SETS = {
     "held-out": (110, 0, 2e-3),
     "picks": (520, 5e-6, 2e-2),
     "unseen": (400, 5e-6, 2e-2),
-    "long": (24, 3e-3, 2e-2),  # few products of the usual kinds take so long
+    "long": (20, 3e-3, 2e-2),  # few products of the usual kinds take so long
 }
 TYPES = ["bf16"] * 8 + ["f16", "e4m3", "e4m3", "i8", "i8", "tf32", "f32", "f64"]
 # Ranges of batch, M, N and K.

@@ -120,8 +120,7 @@ def training(main, held_out):
         f"{theirs['median_step_ms']:.1f} ms. Over {run['options']['steps']} steps the loss falls "
         f"from {ours['losses'][0]:.2f} to\n{ours['losses'][-1]:.3f}, against "
         f"{theirs['losses'][-1]:.3f}, and the two curves are never more than "
-        f"{run['largest_loss_difference']:.3f} apart. With an empty\nkernel cache, the first step "
-        f"takes {ours['first_step_seconds']:.0f} s.\n"
+        f"{run['largest_loss_difference']:.3f} apart.\n"
     )
 
 

@@ -261,6 +261,7 @@ def estimate(
         fixed += constants.crowded_microseconds
         fixed += constants.crowded_split_microseconds * (recipe.split_k > 1)
     seconds = fixed / 1e6 + _norm(constants.kernel_overlap, compute, memory, cache, power) + around
+    seconds *= 1 + constants.throttled_share / (1 + (constants.throttling_seconds / seconds) ** 4)
     parts: dict[Bound, float] = {
         "compute": max(compute, power),
         "memory": max(memory, cache) + around,

@@ -49,6 +49,9 @@ class Constants:
     promotion_stage_clocks: float = 165
     sustained_clock: float = 1.12  # under load, as a share of the published clock
     energy_per_product: float = 1.01  # the time that the power limit allows, over the peak's
+    # Over milliseconds of full load, the clock falls further.
+    throttled_share: float = 0.12
+    throttling_seconds: float = 0.003
     energy_per_loaded_byte: float = 0.00023
     # The portable kernel, whose warps load and multiply in turn.
     warp_overlap: float = 12.2

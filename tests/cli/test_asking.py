@@ -57,6 +57,7 @@ def test_explain_passes_its_options_on(cli):
         "batch": 3,
         "layout": ["col", "row"],
         "sparse": False,
+        "packed": False,
         "scale_a": None,
         "scale_b": None,
         "activation": None,

@@ -106,7 +106,7 @@ def test_names_and_signatures(name):
         pytest.importorskip("torch")
     module = getattr(mc, name) if name else mc
     assert sorted(names_of(module)) == pinned(f"{module.__name__}:")
-    exposed = {each for each in vars(module) if not each.startswith("_")}
+    exposed = {each for each in vars(module) if each.isidentifier() and each[0] != "_"}
     assert exposed <= {*module.__all__, "backend", "testing", "torch"}
 
 

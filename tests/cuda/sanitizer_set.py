@@ -86,7 +86,7 @@ def feature_trials(gpu):
             replace(blocks, types=fp8, shape=(270, 264, 300), scale_b=(128, 128)),
             replace(plain, sparse=True, shape=(270, 264, 300)),
         ):
-            for pair in ((2, 1), (1, 2)):
+            for pair in ((2, 1), (1, 2))[: 1 if trial.sparse else 2]:
                 yield trial, lambda r, pair=pair: r.cluster == pair
     yield replace(blocks, device=gpu, shape=(9, 130, 1100)), lambda r: r.split_k > 1
     for name, family in (("i4", "mma"), ("b1", "wgmma" if gpu.arch == "sm_90" else "mma")):

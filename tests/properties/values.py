@@ -58,6 +58,10 @@ def values_for(case, epilogue, on_host):
         is_finite = name == "b" and case.a.sparse
         own = [kind for kind in kinds if not is_finite or kind in ("zero", "subnormal")]
         values[name] = _filled(random, case, getattr(case, name), fed, own, on_host)
+        if is_finite:  # a wide value may have overflowed the type that stores it
+            values[name] = np.where(
+                np.isfinite(values[name]), values[name], np.ones_like(values[name])
+            )
     if case.a.sparse:
         values["a"] = two_of_four(random, values["a"])
     if case.c:

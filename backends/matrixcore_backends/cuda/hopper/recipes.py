@@ -98,7 +98,8 @@ def _clusters(problem: Problem, tile: Tile) -> list[tuple[int, int]]:
     """No cluster, and the pairs that share the larger of their two operand tiles."""
     if problem.convolution:  # whose pairs measured slower
         return [(1, 1)]
-    down, across = problem.m > tile.m, problem.n > tile.n
+    # Lanes read a sparse A themselves, and only their own block hears from each of them.
+    down, across = problem.m > tile.m, problem.n > tile.n and not problem.is_sparse
     shares_b = down and (tile.n >= tile.m or not across)
     shares_a = across and (tile.m >= tile.n or not down)
     return [(1, 1), *[(2, 1)] * shares_b, *[(1, 2)] * shares_a]

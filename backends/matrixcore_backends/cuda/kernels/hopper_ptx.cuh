@@ -84,15 +84,10 @@ DEVICE void load_window(u32 to, const TensorMap& map, Box box, u16 across, u16 d
                ::BOX_OPERANDS, "r"(to), "r"(barrier), "h"(across), "h"(down) : "memory");
 }
 
-DEVICE void load_bytes(u32 to, const char* from, u32 size, i64 cache_policy, u32 barrier,
-                       bool for_pair) {
-  asm volatile("{ .reg .pred pair; setp.ne.b32 pair, %5, 0;\n"
-               "@!pair cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-               ".L2::cache_hint [%0], [%1], %2, [%4], %3;\n"
-               "@pair cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-               ".multicast::cluster.L2::cache_hint [%0], [%1], %2, [%4], %6, %3; }"
-               ::"r"(to), "l"(from), "r"(size), "l"(cache_policy), "r"(barrier), "r"(int(for_pair)),
-               "h"(u16(3)) : "memory");
+DEVICE void load_bytes(u32 to, const char* from, u32 size, i64 cache_policy, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1], %2, [%4], %3;"
+               ::"r"(to), "l"(from), "r"(size), "l"(cache_policy), "r"(barrier) : "memory");
 }
 
 DEVICE void store_shared(u32 address, float value) {

@@ -7,15 +7,13 @@ struct StagedA {
 
   static DEVICE const Arguments& source(const Arguments& args) { return args; }
 
-  static DEVICE void load(u32 to, const Arguments& args, Box corner, u32 barrier, bool is_shared,
-                          u32 rank) {
+  static DEVICE void load(u32 to, const Arguments& args, Box corner, u32 barrier, bool, u32) {
     const char* const matrix = matrix_at(args.blocks, corner.outer, corner.inner) +
                                i64(corner.column / (2 * Instruction::k)) * kBlockBytes;
     UNROLL for (int i = 0; i < kBlocks; ++i) {
-      if (is_shared && i % 2 != rank) continue;
       const char* const block =
           band_of_blocks(matrix, args.blocks, corner.row + i * kBlockRows, args.epilogue.m);
-      load_bytes(to + i * kBlockBytes, block, kBlockBytes, corner.cache_policy, barrier, is_shared);
+      load_bytes(to + i * kBlockBytes, block, kBlockBytes, corner.cache_policy, barrier);
     }
   }
 
