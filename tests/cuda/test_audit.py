@@ -141,6 +141,7 @@ def test_the_command_fails_a_job_whose_forked_worker_stays_off_the_unit(cupy):
         env=environment(),
         capture_output=True,
         text=True,
+        timeout=60,
     )
     report = json.loads(done.stdout)
     assert (done.returncode, report["exit_code"], report["gaps"]) == (1, 0, [])

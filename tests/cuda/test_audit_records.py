@@ -159,6 +159,27 @@ def test_an_error_in_the_block_frees_cupti(software):
     assert (software.on_resource, software.enabled) == (None, set())
 
 
+def test_a_process_that_may_yet_fork_is_timed_only_once_cuda_starts(software, tmp_path):
+    recorder = cupti.recorder()
+    recorder.start(tmp_path, is_before_cuda=True)
+    assert not software.enabled
+    software.on_resource(None, 3, 5, None)
+    software.launch("kernel", 1000)
+    recorder.stop()
+    (kernel,), gaps = auditing.read_recording(tmp_path)
+    assert (kernel.seconds, gaps) == (1e-6, ())
+
+
+def test_a_failure_as_cuda_starts_is_reported(software, tmp_path):
+    software.library.cuptiActivityEnable = lambda _: 15
+    recorder = cupti.recorder()
+    recorder.start(tmp_path, is_before_cuda=True)
+    software.on_resource(None, 3, 5, None)
+    recorder.stop()
+    with pytest.raises(mc.DeviceUnavailable, match="CUPTI says 15"):
+        auditing.read_recording(tmp_path)
+
+
 def test_a_killed_process_leaves_its_earlier_kernels_and_a_gap(tmp_path):
     (tmp_path / "7.log").write_text('{"kernels": {"first": [2, 500]}}\n{"kernels": {"sec')
     (tmp_path / "8.log").write_text('{"kernels": {"first": [1, 500]}}\n{"finished": true}\n')
@@ -250,6 +271,7 @@ def test_the_layouts_and_constants_are_those_of_cuptis_headers(tmp_path):
 
     facts = {
         "CUPTI_CB_DOMAIN_RESOURCE": cupti.RESOURCE_DOMAIN,
+        "CUPTI_CBID_RESOURCE_CU_INIT_FINISHED": cupti.CUDA_STARTED,
         "CUPTI_CBID_RESOURCE_MODULE_LOADED": cupti.MODULE_LOADED,
         "CUPTI_CBID_RESOURCE_MODULE_PROFILED": cupti.MODULE_PROFILED,
         "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL": cupti.CONCURRENT_KERNEL,

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 RESOURCE_DOMAIN = 3
+CUDA_STARTED = 5
 # The second comes with each launch, so it also brings modules that were loaded before the start.
 MODULE_LOADED, MODULE_PROFILED = 6, 8
 CONCURRENT_KERNEL, FUNCTION = 10, 26
@@ -84,13 +85,17 @@ class Recorder:
         self._cupti, self._driver = cupti, driver
         self._folder: Path | None = None
         self._subscriber = _Pointer()
+        self._is_timing = False
         self._modules: set[int] = set()
         self._buffers: dict[int, object] = {}
-        self._on_resource = _OnResource(self._guarded(self._save_module))
+        self._on_resource = _OnResource(self._guarded(self._notice))
         self._on_request = _OnRequest(self._lend_buffer)
         self._on_completion = _OnCompletion(self._guarded(self._save_kernels))
 
-    def start(self, folder: Path) -> None:
+    def start(self, folder: Path, *, is_before_cuda: bool = False) -> None:
+        """Before CUDA has started, the process may still fork workers that use it. Timing starts a
+        thread, which a fork would lack and wait for, so it is then left until CUDA starts.
+        """
         cupti, subscriber = self._cupti, _Pointer()
         code = cupti.cuptiSubscribe(ctypes.byref(subscriber), self._on_resource, None)
         if code == MULTIPLE_SUBSCRIBERS:
@@ -101,29 +106,36 @@ class Recorder:
         self._check(code)
         self._subscriber, self._folder, self._modules = subscriber, folder, set()
         try:
-            for event in (MODULE_LOADED, MODULE_PROFILED):
+            for event in (CUDA_STARTED, MODULE_LOADED, MODULE_PROFILED):
                 self._check(cupti.cuptiEnableCallback(1, subscriber, RESOURCE_DOMAIN, event))
-            self._check(cupti.cuptiActivityRegisterCallbacks(self._on_request, self._on_completion))
-            self._check(cupti.cuptiActivityEnable(CONCURRENT_KERNEL))
+            if not is_before_cuda:
+                self._time_kernels()
         except CuptiError:
             self._detach()
             raise
+
+    def _time_kernels(self) -> None:
+        cupti = self._cupti
+        self._check(cupti.cuptiActivityRegisterCallbacks(self._on_request, self._on_completion))
+        self._check(cupti.cuptiActivityEnable(CONCURRENT_KERNEL))
+        self._is_timing = True
         # Its records go unread. Without them, a graph's launch does not bring its modules.
         cupti.cuptiActivityEnableAndDump(FUNCTION)
 
     def stop(self) -> None:
         try:
-            self._await_kernels()
-            for kind in (CONCURRENT_KERNEL, FUNCTION):
-                self._cupti.cuptiActivityDisable(kind)
-            self._cupti.cuptiActivityFlushAll(FLUSH_FORCED)
+            if self._is_timing:
+                self._await_kernels()
+                for kind in (CONCURRENT_KERNEL, FUNCTION):
+                    self._cupti.cuptiActivityDisable(kind)
+                self._cupti.cuptiActivityFlushAll(FLUSH_FORCED)
             self._log(finished=True)
         finally:
             self._detach()
 
     def _detach(self) -> None:
         self._cupti.cuptiUnsubscribe(self._subscriber)
-        self._folder = None
+        self._folder, self._is_timing = None, False
 
     def _check(self, code: int) -> None:
         if code:
@@ -159,14 +171,22 @@ class Recorder:
         def run(*arguments: object) -> None:
             try:
                 callback(*arguments)
-            except OSError as error:  # it cannot be raised through the driver
+            except OSError as error:  # nothing can be raised through the driver
                 self._log(lost=str(error))
+            except CuptiError as error:
+                self._log(refused=str(error))
 
         return run
 
-    def _save_module(self, user: int | None, domain: int, event: int, resource: int) -> None:
-        if domain != RESOURCE_DOMAIN or event not in (MODULE_LOADED, MODULE_PROFILED):
+    def _notice(self, user: int | None, domain: int, event: int, resource: int) -> None:
+        if domain != RESOURCE_DOMAIN:
             return
+        if event in (MODULE_LOADED, MODULE_PROFILED):
+            self._save_module(resource)
+        elif event == CUDA_STARTED and not self._is_timing:
+            self._time_kernels()
+
+    def _save_module(self, resource: int) -> None:
         module, size, address = _read(MODULE, *_read(RESOURCE, resource))
         if (folder := self._folder) and address and module not in self._modules:
             if not self._modules:

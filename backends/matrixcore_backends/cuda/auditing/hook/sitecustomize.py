@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import importlib.machinery
 import importlib.util
 import json
 import os
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
 _HERE = Path(__file__).parent
-_PATIENCE_SECONDS = 10
 
 
 def _run(spec: importlib.machinery.ModuleSpec | None) -> ModuleType | None:
@@ -30,17 +27,9 @@ def _stop_at_exit(stop: Callable[[], None], folder: Path) -> None:
     first_process = os.getpid()
 
     def finish() -> None:
-        if os.getpid() == first_process:
+        # A fork has a log only if it started CUDA itself. Any other lacks CUPTI's thread.
+        if os.getpid() == first_process or (folder / f"{os.getpid()}.log").exists():
             stop()
-        elif (folder / f"{os.getpid()}.log").exists():  # a fork that used the GPU itself
-            stop_in_fork()
-
-    def stop_in_fork() -> None:
-        # CUPTI's threads were not forked, and waiting for one must not hang the job.
-        thread = threading.Thread(target=stop, daemon=True)
-        with contextlib.suppress(RuntimeError):  # no thread starts once Python is shutting down
-            thread.start()
-            thread.join(_PATIENCE_SECONDS)
 
     def finish_worker_too() -> None:
         # multiprocessing's forks leave through os._exit, after its own finalizers alone.
@@ -56,7 +45,7 @@ def _record(folder: Path) -> None:
     cupti = _run(importlib.util.spec_from_file_location("_matrixcore_cupti", path))
     assert cupti
     try:
-        cupti.recorder().start(folder)
+        cupti.recorder().start(folder, is_before_cuda=True)
     except cupti.CuptiError as error:
         print(f"matrixcore cannot audit this process: {error}.", file=sys.stderr)
         (folder / f"{os.getpid()}.log").write_text(f"{json.dumps({'refused': str(error)})}\n")
