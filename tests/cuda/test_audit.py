@@ -22,14 +22,16 @@ extern "C" __global__ void plain_copy(float* d) {
                : "r"(x));
 }
 """
-FORKING_JOB = """
-import multiprocessing
+JOB = """
+import multiprocessing, sys
 def work():
     import cupy
     cupy.arange(9) + 1
-worker = multiprocessing.get_context("fork").Process(target=work)
-worker.start()
-worker.join()
+if __name__ == "__main__":
+    worker = multiprocessing.get_context(sys.argv[1]).Process(target=work)
+    worker.start()
+    worker.join()
+    sys.exit(worker.exitcode)
 """
 
 
@@ -134,15 +136,29 @@ def test_libraries_are_told_apart_after_they_have_warmed_up(hopper, case, types,
     assert report.unknown_share == 0
 
 
-def test_the_command_fails_a_job_whose_forked_worker_stays_off_the_unit(cupy):
-    words = ["audit", "--json", "--min-share", "0.5", "--", sys.executable, "-c", FORKING_JOB]
+def audited_job(folder, start_method):
+    """The command's exit code and its report."""
+    (folder / "job.py").write_text(JOB)
+    words = ["audit", "--json", "--min-share", "0.5", "--", sys.executable, "job.py", start_method]
     done = subprocess.run(
         [sys.executable, "-m", "matrixcore", *words],
+        cwd=folder,
         env=environment(),
         capture_output=True,
         text=True,
-        timeout=60,
+        timeout=40,
     )
-    report = json.loads(done.stdout)
-    assert (done.returncode, report["exit_code"], report["gaps"]) == (1, 0, [])
+    return done.returncode, json.loads(done.stdout)
+
+
+def test_the_command_fails_a_job_whose_worker_stays_off_the_unit(cupy, tmp_path):
+    code, report = audited_job(tmp_path, "spawn")
+    assert (code, report["exit_code"], report["gaps"]) == (1, 0, [])
     assert {each["unit"] for each in report["kernels"]} == {"ordinary"}
+
+
+def test_a_forked_worker_finishes_and_is_reported_as_a_gap(cupy, tmp_path):
+    code, report = audited_job(tmp_path, "fork")
+    assert (code, report["exit_code"], report["kernels"]) == (1, 0, [])
+    (gap,) = report["gaps"]
+    assert "'spawn'" in gap

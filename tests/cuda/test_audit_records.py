@@ -34,16 +34,6 @@ __device__ __noinline__ double square(double x) {
 extern "C" __global__ void caller(double* x) { x[threadIdx.x] = square(x[threadIdx.x]); }
 extern "C" __global__ void bystander(double* x) { x[threadIdx.x] = 1; }
 """
-FORKS = """
-import multiprocessing, os, pathlib, runpy, sys
-folder = pathlib.Path(sys.argv[2])
-stop = lambda: print(multiprocessing.current_process().name, flush=True)
-runpy.run_path(sys.argv[1])["_stop_at_exit"](stop, folder)
-for name, work in (("idle", int), ("busy", lambda: (folder / f"{os.getpid()}.log").touch())):
-    worker = multiprocessing.get_context("fork").Process(target=work, name=name)
-    worker.start()
-    worker.join()
-"""
 
 
 def cubin_of(source, device="A100", *flags):
@@ -159,7 +149,7 @@ def test_an_error_in_the_block_frees_cupti(software):
     assert (software.on_resource, software.enabled) == (None, set())
 
 
-def test_a_process_that_may_yet_fork_is_timed_only_once_cuda_starts(software, tmp_path):
+def test_a_whole_program_is_timed_only_once_cuda_starts(software, tmp_path):
     recorder = cupti.recorder()
     recorder.start(tmp_path, is_before_cuda=True)
     assert not software.enabled
@@ -199,12 +189,17 @@ def test_the_hook_keeps_the_programs_own_sitecustomize(tmp_path, monkeypatch):
     assert json.loads(log.read_text().splitlines()[-1]).keys() <= {"refused", "finished"}
 
 
-def test_only_the_forks_that_used_the_gpu_stop_their_recording(tmp_path):
-    hook = Path(auditing.__file__).with_name("hook") / "sitecustomize.py"
-    done = subprocess.run(
-        [sys.executable, "-c", FORKS, hook, tmp_path], capture_output=True, text=True, check=True
-    )
-    assert done.stdout.split() == ["busy", "MainProcess"]
+def test_a_fork_that_starts_cuda_is_a_gap_and_never_waits_for_cupti(software, tmp_path):
+    recorder = cupti.recorder()
+    recorder.start(tmp_path, is_before_cuda=True)
+    with mock.patch("os.getpid", return_value=1):
+        software.on_resource(None, 3, 5, None)
+        recorder.stop()
+    assert software.on_resource
+    assert not software.enabled
+    recorder.stop()
+    (gap,) = auditing.read_recording(tmp_path).gaps
+    assert "'spawn'" in gap
 
 
 def test_code_from_before_volta_is_ordinary():

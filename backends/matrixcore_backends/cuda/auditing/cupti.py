@@ -85,7 +85,7 @@ class Recorder:
         self._cupti, self._driver = cupti, driver
         self._folder: Path | None = None
         self._subscriber = _Pointer()
-        self._is_timing = False
+        self._is_timing, self._process = False, 0
         self._modules: set[int] = set()
         self._buffers: dict[int, object] = {}
         self._on_resource = _OnResource(self._guarded(self._notice))
@@ -93,9 +93,7 @@ class Recorder:
         self._on_completion = _OnCompletion(self._guarded(self._save_kernels))
 
     def start(self, folder: Path, *, is_before_cuda: bool = False) -> None:
-        """Before CUDA has started, the process may still fork workers that use it. Timing starts a
-        thread, which a fork would lack and wait for, so it is then left until CUDA starts.
-        """
+        """With `is_before_cuda`, timing begins when CUDA does, and so never in a fork."""
         cupti, subscriber = self._cupti, _Pointer()
         code = cupti.cuptiSubscribe(ctypes.byref(subscriber), self._on_resource, None)
         if code == MULTIPLE_SUBSCRIBERS:
@@ -105,6 +103,7 @@ class Recorder:
             )
         self._check(code)
         self._subscriber, self._folder, self._modules = subscriber, folder, set()
+        self._process = os.getpid()
         try:
             for event in (CUDA_STARTED, MODULE_LOADED, MODULE_PROFILED):
                 self._check(cupti.cuptiEnableCallback(1, subscriber, RESOURCE_DOMAIN, event))
@@ -115,6 +114,8 @@ class Recorder:
             raise
 
     def _time_kernels(self) -> None:
+        if self._is_in_fork():
+            raise CuptiError("CUPTI cannot follow a fork; start workers with the method 'spawn'")
         cupti = self._cupti
         self._check(cupti.cuptiActivityRegisterCallbacks(self._on_request, self._on_completion))
         self._check(cupti.cuptiActivityEnable(CONCURRENT_KERNEL))
@@ -122,7 +123,13 @@ class Recorder:
         # Its records go unread. Without them, a graph's launch does not bring its modules.
         cupti.cuptiActivityEnableAndDump(FUNCTION)
 
+    def _is_in_fork(self) -> bool:
+        """A fork lacks CUPTI's own thread, and would wait for it for ever."""
+        return os.getpid() != self._process
+
     def stop(self) -> None:
+        if self._is_in_fork():
+            return
         try:
             if self._is_timing:
                 self._await_kernels()
@@ -181,7 +188,7 @@ class Recorder:
     def _notice(self, user: int | None, domain: int, event: int, resource: int) -> None:
         if domain != RESOURCE_DOMAIN:
             return
-        if event in (MODULE_LOADED, MODULE_PROFILED):
+        if event in (MODULE_LOADED, MODULE_PROFILED) and not self._is_in_fork():
             self._save_module(resource)
         elif event == CUDA_STARTED and not self._is_timing:
             self._time_kernels()

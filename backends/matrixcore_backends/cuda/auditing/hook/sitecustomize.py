@@ -8,7 +8,6 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -23,23 +22,6 @@ def _run(spec: importlib.machinery.ModuleSpec | None) -> ModuleType | None:
     return module
 
 
-def _stop_at_exit(stop: Callable[[], None], folder: Path) -> None:
-    first_process = os.getpid()
-
-    def finish() -> None:
-        # A fork has a log only if it started CUDA itself. Any other lacks CUPTI's thread.
-        if os.getpid() == first_process or (folder / f"{os.getpid()}.log").exists():
-            stop()
-
-    def finish_worker_too() -> None:
-        # multiprocessing's forks leave through os._exit, after its own finalizers alone.
-        if util := sys.modules.get("multiprocessing.util"):
-            util.register_after_fork(finish, lambda _: util.Finalize(None, finish, exitpriority=0))
-
-    atexit.register(finish)
-    os.register_at_fork(after_in_child=finish_worker_too)
-
-
 def _record(folder: Path) -> None:
     path = _HERE.parent / "cupti.py"
     cupti = _run(importlib.util.spec_from_file_location("_matrixcore_cupti", path))
@@ -50,7 +32,7 @@ def _record(folder: Path) -> None:
         print(f"matrixcore cannot audit this process: {error}.", file=sys.stderr)
         (folder / f"{os.getpid()}.log").write_text(f"{json.dumps({'refused': str(error)})}\n")
     else:
-        _stop_at_exit(cupti.recorder().stop, folder)
+        atexit.register(cupti.recorder().stop)
 
 
 if __name__ == "sitecustomize":
