@@ -45,6 +45,10 @@ def trials(gpu):
             replace(odd, types=types("i8 i8 i32"), out_type=DType.I32),
             lambda r: r.kernel == "wgmma",
         )
+        yield (
+            replace(bf16, types=types("f32 f32 f32"), shape=(270, 264, 300), out_type=DType.F32),
+            lambda r: r.kernel == "wgmma" and r.tile.n == 192 and r.cluster == (2, 1),
+        )
     yield replace(bf16, device=gpu, shape=(9, 130, 1100)), lambda r: r.split_k > 1 and r.swapped
     for family in ("mma", "wmma"):
         yield replace(odd, instruction=family), lambda r: True

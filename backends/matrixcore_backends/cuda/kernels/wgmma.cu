@@ -13,6 +13,7 @@ DEVICE void consume(const Arguments& args, const Cluster& cluster, Ring ring, in
   await_earlier_kernels();
 
   int turn = 0;
+  if (kPromotesInTurns && consumer) pass_turn(1);
   for (u32 index = cluster.first; index < args.tiling.count; index += cluster.stride, turn ^= 1) {
     const Work work = locate(args.tiling, index);
     if (kPingpong && turn != consumer) {
@@ -30,10 +31,9 @@ DEVICE void consume(const Arguments& args, const Cluster& cluster, Ring ring, in
       static_assert(!(kPromotes && kPingpong), "promotion needs both consumers on each tile");
       multiply_promoting(args, sums, ring, work.stages, own_row, cluster.size, lane);
     } else {
-      if (kPingpong && index != cluster.first) await_named(1 + consumer, 2 * kGroupThreads);
+      if (kPingpong && index != cluster.first) await_turn(consumer);
       const u32 in_use = multiply_in_place(sums, ring, work.stages, own_row, cluster.size, lane);
-      if (kPingpong && index + cluster.stride < args.tiling.count)
-        signal_named(2 - consumer, 2 * kGroupThreads);
+      if (kPingpong && index + cluster.stride < args.tiling.count) pass_turn(consumer);
       await_products<0>();
       UNROLL for (Rows& block : sums) pin(block);
       if constexpr (!kIsSparse) arrive_at_rank(in_use, lane, cluster.size);
@@ -53,6 +53,7 @@ DEVICE void consume(const Arguments& args, const Cluster& cluster, Ring ring, in
     }
     store_by_pieces(sums, epilogue, to, slabs.first, row, column, lane);
   }
+  if (kPromotesInTurns && !consumer) await_turn(0);  // the last one passed
   if (lane == 0) await_store_reads<0>();
 }
 

@@ -52,6 +52,10 @@ enum class Factors { kNone, kByGroup, kByColumn };
 // kByGroup: so many neighbouring columns share a scale, wherever the tile starts.
 constexpr int kGroupColumns = smaller(kTileN & -kTileN, 128), kGroups = kTileN / kGroupColumns;
 
+// Left alone, the consumers of split f32 can fall into step, and the unit idles while both add: that
+// measured up to 17% slower. fp8 runs 3 to 6% faster without turns.
+constexpr bool kPromotesInTurns = kPromotes && kIsSplit && kTileN >= 128;
+
 // Each stage's sums start from zero and are then added in f32, since the unit's own additions
 // truncate and block scales change. While one consumer adds, the other keeps the unit busy.
 template <Factors kFactors>
@@ -78,9 +82,11 @@ DEVICE void multiply_and_promote(Rows (&sums)[kRowBlocks], Ring& ring, int stage
 
     UNROLL for (int block = 0; block < kRowBlocks; ++block) {
       pin(fresh);
+      if (kPromotesInTurns) await_turn(row != 0);
       begin_products();
       multiply_rows(fresh, ring, row + 64 * block, positions.words[block], false);
       commit_products();
+      if (kPromotesInTurns) pass_turn(row != 0);
       await_products<0>();
       pin(fresh);
       const bool is_last = block == kRowBlocks - 1;

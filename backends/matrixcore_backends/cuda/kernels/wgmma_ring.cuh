@@ -40,6 +40,10 @@ struct Ring {
   }
 };
 
+// The two consumers can hand a turn at the unit back and forth.
+DEVICE void await_turn(int consumer) { await_named(1 + consumer, 2 * kGroupThreads); }
+DEVICE void pass_turn(int consumer) { signal_named(2 - consumer, 2 * kGroupThreads); }
+
 // Where lanes read a stage themselves, each one says that it has, as racecheck asks. Otherwise,
 // and to the peer, one speaks for its warp.
 constexpr bool kLanesRead = kIsSparse || kBlockScaled;
