@@ -51,6 +51,7 @@ def fit(sweep):
 def main():
     results = Path(__file__).with_name("results")
     sweep = read_sweep(results / "sweep-h100.json", "fit")
+    sweep += read_sweep(results / "brief-h100.json", "brief")
     sweep += read_sweep(results / "picks-h100.json", "picks")
     for name, value in asdict(fit(sweep)).items():
         print(f"{name} = {value:g}")

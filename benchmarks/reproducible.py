@@ -7,6 +7,7 @@ import json
 from statistics import median
 
 import matrixcore as mc
+from matrixcore._bench.graphs import in_turns
 from matrixcore._bench.suite import item
 from matrixcore._bench.torch_rig import TorchRig
 
@@ -20,7 +21,7 @@ def share(device, dtype, shape):
     def reproducible(x):
         return mc.mma(x.a, x.b, out=x.out, reproducible=True, **rig.options)
 
-    default, fixed = rig.in_turns([rig.ours, reproducible], 15, 2e-4)
+    default, fixed = in_turns([rig.ours, reproducible], rig.sets, 15, 2e-4)
     return round(median(one / other for one, other in zip(default, fixed, strict=True)), 3)
 
 

@@ -1,11 +1,12 @@
 """Time random products on an NVIDIA GPU, to fit and to test the cost model.
 
     python benchmarks/sweep.py fit held-out > benchmarks/results/sweep-h100.json
+    python benchmarks/sweep.py brief > benchmarks/results/brief-h100.json
     python benchmarks/sweep.py picks > benchmarks/results/picks-h100.json
     python benchmarks/sweep.py unseen long > benchmarks/results/predictions-h100.json
 
-The first two sets time every candidate recipe, and the others only the model's pick. The model is
-fitted to "fit" and "picks", and tested on the other three.
+The first three sets time the candidate recipes, and the others only the model's pick. The model is
+fitted to "fit", "brief" and "picks", and tested on the other three.
 """
 
 import json
@@ -27,6 +28,7 @@ from matrixcore_backends.cuda import nvrtc
 SETS = {
     "fit": (170, 0, 2e-3),
     "held-out": (110, 0, 2e-3),
+    "brief": (180, 0, 1e-4),  # where the candidates lie closest together
     "picks": (520, 5e-6, 2e-2),
     "unseen": (400, 5e-6, 2e-2),
     "long": (20, 3e-3, 2e-2),  # few products of the usual kinds take so long
@@ -43,8 +45,12 @@ KINDS = {
     "batched": ((8, 512), (64, 1024), (64, 1024), (32, 1024)),
     "tiny": ((4096, 131072), (8, 40), (8, 40), (8, 40)),
 }
-LONG = {"long": (1, (6144, 24576), (6144, 24576), (6144, 24576))}
-HOPELESS = 3  # a candidate predicted to be this many times slower than the pick is not timed
+OWN_KINDS = {
+    "brief": {kind: KINDS[kind] for kind in ("medium", "skinny", "deep")},
+    "long": {"long": (1, (6144, 24576), (6144, 24576), (6144, 24576))},
+}
+# A candidate predicted to be this many times slower than the pick is not timed.
+HOPELESS = {"fit": 3, "held-out": 3, "brief": 1.35}
 
 
 def draw(rng, kind, spans):
@@ -66,7 +72,7 @@ def products(name, device):
     count, shortest, longest = SETS[name]
     # A set that a change of the model was judged on is spent. Another count draws a new one.
     rng, found = random.Random(f"{name} {count}"), []
-    kinds = list((LONG if name == "long" else KINDS).items())
+    kinds = list(OWN_KINDS.get(name, KINDS).items())
     while len(found) < count:
         each = draw(rng, *kinds[len(found) % len(kinds)])
         if shortest <= mc.predict(each.op, device=device).seconds < longest:
@@ -76,9 +82,9 @@ def products(name, device):
 
 def decisions(name, each, device):
     decision = mc.plan(each.op, device)._decision
-    if name not in ("fit", "held-out"):
+    if name not in HOPELESS:
         return [decision]
-    limit = HOPELESS * decision.candidates[0].estimate.seconds
+    limit = HOPELESS[name] * decision.candidates[0].estimate.seconds
     return [
         _planner.with_recipe(decision, recipe)
         for recipe, cost in decision.candidates

@@ -68,12 +68,14 @@ def row_scaled(side, fast):
     return product(name, (side,) * 3, make, ours, exact, {"torch._scaled_mm": theirs})
 
 
-def block_scaled(side, columns):
+def block_scaled(side, columns, order="columns"):
     def make():
         a, b = normal(side, side, dtype=FP8), normal(side, side, dtype=FP8).T
         of_a, of_b = factors(side, side // 128), factors(side // columns, side // 128).T
         # The peer takes A's scales by columns alone.
-        return SimpleNamespace(a=a, b=b, of_a=of_a, of_b=of_b, by_columns=of_a.T.contiguous().T)
+        by_columns = of_a.T.contiguous().T
+        of_a = of_a if order == "rows" else by_columns
+        return SimpleNamespace(a=a, b=b, of_a=of_a, of_b=of_b, by_columns=by_columns)
 
     def ours(x):
         of_a, of_b = mc.BlockScale(x.of_a, (1, 128)), mc.BlockScale(x.of_b, (128, columns))
@@ -87,7 +89,7 @@ def block_scaled(side, columns):
         return (x.a.float() * x.of_a.repeat_interleave(128, 1)) @ (x.b.float() * of_b)
 
     peers = {"torch._scaled_mm": theirs} if columns > 1 else {}
-    name = f"fp8, scaled by blocks of 1×128 and 128×{columns}"
+    name = f"fp8, scaled by blocks of 1×128 and 128×{columns}, stored by {order}"
     return product(name, (side,) * 3, make, ours, exact, peers)
 
 
@@ -151,7 +153,8 @@ WORKLOADS = (
     partial(row_scaled, 4096, fast=False),
     partial(row_scaled, 4096, fast=True),
     partial(block_scaled, 8192, 128),
-    partial(block_scaled, 8192, 1),
+    partial(block_scaled, 8192, 128, order="rows"),
+    partial(block_scaled, 8192, 1, order="rows"),
     partial(bias_and_gelu, 4096, 4096, 4096),
     partial(bias_and_gelu, 8192, 3072, 768),
     partial(sparse, 8192),
@@ -193,6 +196,7 @@ def measure(workload):
         "name": workload.name,
         "sizes": workload.sizes,
         "seconds": median(ours),
+        "least_seconds": min(ours),
         "operations": workload.operations,
         "error": error,
         "ratios": dict(zip(peers, ratios, strict=True)),

@@ -105,11 +105,12 @@ def workloads(main, held_out):
         (
             *(each["name"], each["sizes"]),
             "; ".join(f"{ratio:.2f} of {peer}" for peer, ratio in each["ratios"].items()),
-            *(duration(each["seconds"]), f"{each['operations'] / each['seconds'] / 1e12:,.0f}"),
+            duration(each["seconds"]),
+            *(f"{each['operations'] / each[x] / 1e12:,.0f}" for x in ("seconds", "least_seconds")),
         )
         for each in recorded
     ]
-    return table(("Workload", "Sizes", "Speed", "Time", "Top/s"), rows, 3)
+    return table(("Workload", "Sizes", "Speed", "Time", "Top/s", "Best turn"), rows, 3)
 
 
 def training(main, held_out):

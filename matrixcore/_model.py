@@ -183,6 +183,13 @@ class _Product:
             read += max(again - read, 0) * one / (one + fitted.cache_megabytes)
         return read / fitted.read_efficiency / self.machine.bytes_per_second
 
+    def shared_overhang(self) -> float:
+        """The share of the tiles that a cluster loads together which lies past the edge."""
+        down, across = self.recipe.cluster
+        of_a = 1 - self.m / (self.down * self.tile.m)
+        of_b = 1 - self.n / (self.across * self.tile.n)
+        return of_a * (across > 1) + of_b * (down > 1)
+
     def writing_seconds(self) -> float:
         out, fitted = self.problem.out, self.constants
         is_aligned = out.has_aligned_rows() or out.transposed().has_aligned_rows()
@@ -261,6 +268,8 @@ def estimate(
         fixed += constants.crowded_microseconds
         fixed += constants.crowded_split_microseconds * (recipe.split_k > 1)
     seconds = fixed / 1e6 + _norm(constants.kernel_overlap, compute, memory, cache, power) + around
+    if recipe.split_k > 1:
+        seconds *= 1 + constants.streamed_overhang_share * work.shared_overhang()
     seconds *= 1 + constants.throttled_share / (1 + (constants.throttling_seconds / seconds) ** 4)
     parts: dict[Bound, float] = {
         "compute": max(compute, power),

@@ -36,6 +36,7 @@ class Constants:
     duplicate_share: float = 0.0754  # what each doubling of an operand's readers costs
     streamed_share: float = 0.0403  # where K is split, and so every reader waits for memory
     streamed_multicast_share: float = 0.204  # where those readers are clusters
+    streamed_overhang_share: float = 0.074  # what the absent part of a shared tile adds there
     # One stage of the main loop.
     load_bytes_per_clock: float = 66.1
     straddling_load: float = 0.513  # what a row across two cache lines adds, for the unit
