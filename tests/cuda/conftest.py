@@ -19,6 +19,19 @@ def hopper(gpu):
 
 
 @pytest.fixture
+def torch(gpu):
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return torch
+
+
+@pytest.fixture
+def cupy(gpu):
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
 def planned_for(hopper):
     """The GPU as a device of another generation. Its kernels are built for the GPU that it is."""
     with mock.patch.object(CudaBackend, "missing", return_value=None):

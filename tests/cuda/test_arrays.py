@@ -13,19 +13,6 @@ from matrixcore_backends.cuda.driver import driver
 from tests.processes import environment
 
 
-@pytest.fixture
-def torch(gpu):
-    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return torch
-
-
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
 def whole(*shape, seed=0):
     return np.random.default_rng(seed).integers(-3, 4, shape).astype(np.float16)
 

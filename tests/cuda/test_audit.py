@@ -36,11 +36,6 @@ if __name__ == "__main__":
 
 
 @pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
 def launchers(cupy):
     """A kernel without matrix instructions and one with, whose names say the opposite."""
     module, d = cupy.RawModule(code=MISLEADING), cupy.zeros(128, np.float32)

@@ -61,19 +61,6 @@ def printed_by(script, **variables):
 
 
 @pytest.fixture
-def torch(gpu):
-    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return torch
-
-
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
 def restart(gpu, monkeypatch):
     """Forgets every loaded kernel, as a new process would."""
 

@@ -9,14 +9,6 @@ import matrixcore as mc
 from matrixcore.testing._samples import two_of_four
 
 
-@pytest.fixture
-def torch(gpu):
-    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return torch
-
-
 @pytest.fixture(params=["torch", "cupy"])
 def library(request, gpu):
     """`put` copies a row-major array to the GPU, and `get` copies any array back."""

@@ -7,10 +7,7 @@ import pytest
 
 import matrixcore as mc
 from matrixcore._registry import runtime_of
-from tests.cuda.test_arrays import cupy, torch  # noqa: F401 (fixtures)
 from tests.quantize_cases import BLOCKS, LARGE, LAYOUTS, TYPES, assert_same_bits, corners, spread
-
-# ruff: noqa: F811
 
 
 @pytest.fixture(params=["torch", "cupy"])
