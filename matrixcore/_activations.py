@@ -10,6 +10,8 @@ from matrixcore._errors import InvalidValue, did_you_mean, shown
 from matrixcore._problem import Activation
 
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
+# How kernels are told which one to apply. activation.cuh lists them in this order.
+ACTIVATION_CODES = {name: code for code, name in enumerate((None, *ACTIVATIONS))}
 # gelu_tanh is x * sigmoid(x * (the first + the second * x**2)).
 GELU_TANH = (math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715)
 _erfc = np.frompyfunc(math.erfc, 1, 1)

@@ -9,7 +9,7 @@ from matrixcore._arrays.library import Recogniser
 from matrixcore._call import Call
 from matrixcore._coefficients import with_numbers_in_alpha
 from matrixcore._invocation import Arguments, Invocation
-from matrixcore._lazy import is_lazy, lazy_product
+from matrixcore._lazy import is_lazy, lazy_product, refuse_lazy
 from matrixcore._places import HOST
 from matrixcore._request import Options
 
@@ -113,11 +113,13 @@ class Dispatcher:
         return self._run_first(key, Options(*options), given)
 
     def _run_first(self, key: Any, options: Options, given: Arguments) -> Any:
-        if not self._check and _needs_gradients(given):
+        if self._check:
+            refuse_lazy("A Plan", *given)
+        elif _needs_gradients(given):
             from matrixcore.torch._eager import recorded_mma
 
             return recorded_mma(options, given)
-        if not self._check and is_lazy(given):
+        elif is_lazy(given):
             return lazy_product(options, given)
         invocation = Invocation.of(options, given)
         if self._check:

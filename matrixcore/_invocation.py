@@ -44,6 +44,24 @@ class Arguments(NamedTuple):
     beta: Any = 1
 
 
+def normalized(given: Arguments) -> Arguments:
+    """With plain coefficients, scales that are numbers folded into `alpha`, and no unread `c`."""
+    alpha, scale_a, scale_b = with_numbers_in_alpha(given.alpha, given.scale_a, given.scale_b)
+    alpha, beta = plain_number("alpha", alpha), plain_number("beta", given.beta)
+    c = None if beta == 0 else given.c
+    return Arguments(given.a, given.b, c, given.out, scale_a, scale_b, alpha, beta)
+
+
+def with_blocks(options: Options, given: Arguments) -> Options:
+    scales = given.scale_a, given.scale_b
+    blocks = tuple(x.block if isinstance(x, BlockScale) else None for x in scales)
+    return options._replace(blocks=blocks)
+
+
+def has_whole_coefficients(given: Arguments) -> bool:
+    return isinstance(given.alpha, int) and (given.c is None or isinstance(given.beta, int))
+
+
 def _borrowed(given: Arguments) -> dict[str, Borrowed]:
     arrays = {}
     for name in Addresses._fields:
@@ -113,20 +131,16 @@ class Invocation:
 
     @classmethod
     def of(cls, options: Options, given: Arguments) -> "Invocation":
-        alpha, scale_a, scale_b = with_numbers_in_alpha(given.alpha, given.scale_a, given.scale_b)
-        alpha, beta = plain_number("alpha", alpha), plain_number("beta", given.beta)
-        c = None if beta == 0 else given.c
-        given = Arguments(given.a, given.b, c, given.out, scale_a, scale_b, alpha, beta)
+        given = normalized(given)
         arrays = _borrowed(given)
         place = _common_place(arrays)
         device = _device_for(place, options.device)
-        blocks = tuple(x.block if isinstance(x, BlockScale) else None for x in (scale_a, scale_b))
-        options = settled(options._replace(blocks=blocks), device)
+        options = settled(with_blocks(options, given), device)
 
         on_host = device.backend in registry().backends and backend_of(device).uses_host_memory
         transfers = place == HOST and not on_host
         views = {name: array.view for name, array in arrays.items()}
-        whole = isinstance(alpha, int) and (c is None or isinstance(beta, int))
+        whole = has_whole_coefficients(given)
         if transfers:
             there = Place(device.backend, device.index)
             # `out` is checked as it lies, though the device computes into a fresh array.
@@ -136,7 +150,7 @@ class Invocation:
             )
             views = {n: _transfer.uploaded_view(v, there) for n, v in views.items() if n != "out"}
         call = checked_call(device, options, Views(**views), whole)
-        call.coefficients(alpha, beta)
+        call.coefficients(given.alpha, given.beta)
         return cls(call, options, given, arrays, transfers)
 
     def decision(self) -> Decision:

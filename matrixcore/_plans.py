@@ -57,7 +57,7 @@ class Plan:
         self._decision = decision
         self._origin = origin  # what a pickle holds
         self._uploads = uploads
-        self._run = _PlanDispatcher(Matcher(request)).run
+        self._run = Dispatcher(Matcher(request)).run
 
     def __call__(
         self, a: Any, b: Any, c: Any = None, *, out: Any = None, alpha: float = 1, beta: float = 1,
@@ -154,12 +154,6 @@ def _fused(problem: Problem) -> str:
 
 def recipe_of(planned: Plan) -> Recipe:
     return planned._decision.recipe
-
-
-class _PlanDispatcher(Dispatcher):
-    def _run_first(self, key: Any, options: Options, given: Arguments) -> Any:
-        refuse_lazy("A Plan", *given)
-        return super()._run_first(key, options, given)
 
 
 def plan(

@@ -77,11 +77,3 @@ def _scales(largest: NDArray[np.float32], dtype: DType) -> NDArray[np.float32]:
     scale = np.maximum(magnitude / np.float32(dtype.number_format.largest), SMALLEST_SCALE)
     special = [largest == 0, ~np.isfinite(largest)]
     return np.select(special, [1, np.nan], scale).astype(np.float32)
-
-
-def packed_bytes(values: NDArray[Any], bits: int, axis: int) -> NDArray[np.uint8]:
-    """Narrow values side by side along an axis, low bits first."""
-    lines = np.moveaxis(np.atleast_1d(values).view(np.uint8), axis, -1)
-    spread = np.unpackbits(lines[..., None], -1, bits, "little")
-    spread = spread.reshape(*lines.shape[:-1], lines.shape[-1] * bits)
-    return np.moveaxis(np.packbits(spread, -1, "little"), -1, axis)

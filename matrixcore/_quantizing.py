@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from matrixcore import _arrays, _transfer
 from matrixcore._arrays import OWN, BlockScale, Borrowed, Library, Packed, StreamLibrary, unlabelled
 from matrixcore._arrays.block_scale import Block, parse_block
@@ -13,10 +15,11 @@ from matrixcore._call import ensure_usable
 from matrixcore._dtypes import CANONICAL, DType
 from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory
 from matrixcore._hardware import default_fp8
+from matrixcore._host import packed_rows
 from matrixcore._lazy import refuse_lazy
 from matrixcore._places import HOST
 from matrixcore._protocol import Addresses, Program, Runtime
-from matrixcore._quantization import Quantization, packed_bytes, quantized
+from matrixcore._quantization import Quantization, quantized
 from matrixcore._registry import runtime_of
 from matrixcore._scales import grid_of
 from matrixcore._selection import current_device, device_at
@@ -180,7 +183,8 @@ def _through_host(job: Quantization, array: Borrowed, like: Any) -> tuple[Any, A
     except MemoryError:
         raise OutOfMemory.of(job.x.shape, DType.F32, "host memory") from None
     if job.packed:
-        values = packed_bytes(values, job.dtype.bits, job.packed_axis)
+        lines = np.atleast_1d(values).swapaxes(job.packed_axis, -1)
+        values = packed_rows(lines, job.dtype).swapaxes(job.packed_axis, -1)
     rows = values.transpose(job.order) if job.by_columns else values
     made = _transfer.delivered(rows, job.stored[1], library, place, like)
     if job.by_columns:

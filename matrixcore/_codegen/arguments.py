@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
-from matrixcore._activations import GELU_TANH
+from matrixcore._activations import ACTIVATION_CODES, GELU_TANH
 from matrixcore._codegen.sources import TYPE_CODES
 from matrixcore._codegen.structs import F32, I32, I64, U32, Address, Bindings, Native, Pointer
 from matrixcore._dtypes import DType
@@ -91,7 +91,7 @@ class Gate:
     @classmethod
     def of(cls, activation: Activation | None) -> "Gate":
         terms, limit = _POLYNOMIALS.get(activation or "", ((), 0.0))
-        kind = (None, "relu", "gelu", "gelu_tanh", "silu").index(activation)
+        kind = ACTIVATION_CODES[activation]
         return cls(kind, limit, tuple(-term * math.log2(math.e) for term in terms))
 
 

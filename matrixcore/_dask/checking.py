@@ -10,9 +10,15 @@ import numpy as np
 from matrixcore import _arrays, _transfer
 from matrixcore._arrays import BlockScale, Labelled, unlabelled
 from matrixcore._call import ensure_usable
-from matrixcore._coefficients import coefficient, plain_number, with_numbers_in_alpha
+from matrixcore._coefficients import coefficient
 from matrixcore._errors import DeviceUnavailable, InvalidType, InvalidValue
-from matrixcore._invocation import Arguments, settled
+from matrixcore._invocation import (
+    Arguments,
+    has_whole_coefficients,
+    normalized,
+    settled,
+    with_blocks,
+)
 from matrixcore._lazy import is_lazy
 from matrixcore._op import Op
 from matrixcore._places import HOST
@@ -39,13 +45,10 @@ def checked(options: Options, given: Arguments) -> Checked:
             "A product of Dask arrays is lazy, so it cannot write to `out`. Use the result, or "
             "pass it to dask.array.store."
         )
-    alpha, scale_a, scale_b = with_numbers_in_alpha(given.alpha, given.scale_a, given.scale_b)
-    alpha, beta = plain_number("alpha", alpha), plain_number("beta", given.beta)
-    c = None if beta == 0 else given.c
+    given = normalized(given)
     arrays, views = {}, {}
-    for name, each in zip(
-        Addresses._fields, (given.a, given.b, c, None, scale_a, scale_b), strict=True
-    ):
+    for name in Addresses._fields:
+        each = getattr(given, name)
         if each is not None or name in ("a", "b"):
             arrays[name], views[name] = _described(name, each)
     on_host = {view.place == HOST for view in views.values()}
@@ -56,17 +59,15 @@ def checked(options: Options, given: Arguments) -> Checked:
         )
 
     spec = _device_spec(options.device)
-    blocks = tuple(x.block if isinstance(x, BlockScale) else None for x in (scale_a, scale_b))
     # Shapes, and the types of the sums and the result, are the same on every device.
     reference = device_at(HOST)
-    options = settled(options._replace(blocks=blocks), reference)
-    whole = isinstance(alpha, int) and (c is None or isinstance(beta, int))
-    request = make_request(reference, options, Views(**views), whole)
-    coefficient("alpha", alpha, request.problem.epilogue)
-    coefficient("beta", 0 if c is None else beta, request.problem.epilogue)
+    options = settled(with_blocks(options, given), reference)
+    request = make_request(reference, options, Views(**views), has_whole_coefficients(given))
+    coefficient("alpha", given.alpha, request.problem.epilogue)
+    coefficient("beta", 0 if given.c is None else given.beta, request.problem.epilogue)
     options = options._replace(device=spec)
     _check_device(options, request)
-    return Checked(request, options, arrays, alpha, beta, on_host.pop())
+    return Checked(request, options, arrays, given.alpha, given.beta, on_host.pop())
 
 
 def _described(name: str, given: Any) -> tuple[Any, View]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from matrixcore._dtypes import DType
 from matrixcore._op import Scaling
+from matrixcore._problem import ceil_div
 from matrixcore._rounding import convert
 
 
@@ -25,7 +26,7 @@ def drawn(
 def two_of_four(random: np.random.Generator, values: NDArray[Any]) -> NDArray[Any]:
     """The values with two zeros, anywhere, among each four neighbours of a row."""
     *rows, k = values.shape
-    groups = -(-k // 4)
+    groups = ceil_div(k, 4)
     ranks = random.random((*rows, groups, 4)).argsort(axis=-1).reshape(*rows, 4 * groups)
     pruned = values.copy()
     pruned[ranks[..., :k] < 2] = 0
@@ -49,5 +50,5 @@ def scale_for(
         lines = factors(*batch, *((rows, 1) if scaling == "row" else (1, columns)))
         return lines, lines
     down, across = scaling
-    blocks = factors(*batch, -(-rows // down), -(-columns // across))
+    blocks = factors(*batch, ceil_div(rows, down), ceil_div(columns, across))
     return blocks, blocks.repeat(down, -2).repeat(across, -1)[..., :rows, :columns]

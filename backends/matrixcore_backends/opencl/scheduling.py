@@ -6,6 +6,7 @@ Only the last launch writes `out`, and it reads neither `a` nor `b`, so they may
 import math
 from typing import Literal, NamedTuple
 
+from matrixcore._activations import ACTIVATION_CODES
 from matrixcore._codegen import splitting
 from matrixcore._codegen.arguments import Factor
 from matrixcore._problem import Activation, Buffer, ceil_div, compact_strides, round_up
@@ -205,7 +206,7 @@ class _Scheduler:
             runs,
             spread,
             parts.scales is not None,
-            sources.ACTIVATION_CODES[parts.activation],
+            ACTIVATION_CODES[parts.activation],
         )
         buffers = tuple((each or out).buffer for each in (*read, out))
         self.steps.append(_step(what, sources.finish_kernel(epilogue), items, buffers, struct))

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from matrixcore._activations import ACTIVATIONS, GELU_TANH
+from matrixcore._activations import ACTIVATION_CODES, GELU_TANH
 from matrixcore._codegen import splitting
 from matrixcore._codegen.copies import MOST_BATCH_AXES
 from matrixcore._codegen.sources import TYPE_CODES
@@ -20,7 +20,6 @@ from matrixcore_backends.opencl.units import SCALARS, Unit, lane_bytes, vector_o
 THREADS = 128  # in a work-group of every kernel but the one that multiplies
 MEASURED_LINES = 8  # by one work-group
 RUN = 8  # results that one work-item finishes
-ACTIVATION_CODES = {name: code for code, name in enumerate((None, *ACTIVATIONS))}
 _FOLDER = Path(__file__).with_name("kernels")
 _INCLUDE = re.compile(r'^#include "([\w.]+)"\n', re.MULTILINE)
 _UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
