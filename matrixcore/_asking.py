@@ -7,6 +7,7 @@ from matrixcore import _table
 from matrixcore._conv_op import Conv2dOp
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidValue, Unsupported
+from matrixcore._flags import parse_flag, parse_optional_flag
 from matrixcore._hardware import Device, described, instructions_on, title
 from matrixcore._op import Op
 from matrixcore._planner import alternatives, assess, decide, refuse
@@ -53,6 +54,7 @@ class _Question:
 def _parse_question(
     dtype: object, shape: object, acc: object, exact: bool | None, sparse: bool
 ) -> _Question:
+    exact, sparse = parse_optional_flag("exact", exact), parse_flag("sparse", sparse)
     if isinstance(dtype, Op | Conv2dOp):
         if shape is not None or acc is not None or sparse:
             raise InvalidValue("An Op has its own shape, acc and sparse. Pass the Op alone.")
@@ -179,7 +181,8 @@ def instructions(
 ) -> list[Instruction]:
     """The device's native instructions, dense or else sparse, fastest first."""
     target = resolve_device(device)
-    rows = [row for row in instructions_on(target, sparse=bool(sparse)) if row.native]
+    sparse = parse_flag("sparse", sparse)
+    rows = [row for row in instructions_on(target, sparse=sparse) if row.native]
     if dtype is not None:
         wanted = types_on(target, dtype, None)[:2]
         rows = [row for row in rows if (row.a, row.b) == wanted]

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from matrixcore._activations import parse_activation
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidValue, shown
+from matrixcore._flags import parse_flag
 from matrixcore._pickling import reduced
 from matrixcore._problem import Activation
 from matrixcore._sizes import are_sizes, integers
@@ -59,8 +60,8 @@ class Conv2dOp:
             acc=None if acc is None else parse_exact_type(acc),
             out_dtype=None if out_dtype is None else parse_exact_type(out_dtype, storage=True),
             activation=parse_activation(activation),
-            reproducible=bool(reproducible),
-            fast_accum=bool(fast_accum),
+            reproducible=parse_flag("reproducible", reproducible),
+            fast_accum=parse_flag("fast_accum", fast_accum),
         )
         convolution_of(Grid(self.x, ()), Grid(self.w, ()), window_of(self))
 

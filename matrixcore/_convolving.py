@@ -1,11 +1,12 @@
 """`conv2d`."""
 
 import os
+from numbers import Integral
 from sys import modules
 from typing import Any
 
 from matrixcore._dispatch import dispatch
-from matrixcore._errors import Unsupported
+from matrixcore._errors import Unsupported, shown
 from matrixcore._selection import ENVIRONMENT_VARIABLE, chosen
 from matrixcore._windows import parse_window
 
@@ -46,9 +47,9 @@ def conv2d(
 
     The other arguments are `mma`'s. There is no backward pass.
     """
-    if groups != 1:
+    if not (isinstance(groups, Integral) and groups == 1):
         raise Unsupported(
-            f"conv2d has no kernel for groups={groups!r}. Convolve each group by itself."
+            f"conv2d has no kernel for groups={shown(groups)}. Convolve each group by itself."
         )
     options = (
         dtype, acc, out_dtype, activation, device, instruction, reproducible, fast_accum, fallback,

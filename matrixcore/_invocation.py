@@ -13,6 +13,7 @@ from matrixcore._arrays import OWN, BlockScale, Borrowed, Library, unlabelled
 from matrixcore._call import Call, checked_call, ensure_usable
 from matrixcore._coefficients import plain_number, with_numbers_in_alpha
 from matrixcore._errors import InvalidType, InvalidValue, shown
+from matrixcore._flags import parse_flag, parse_optional_flag
 from matrixcore._hardware import Device
 from matrixcore._places import HOST, Place
 from matrixcore._planner import Decision
@@ -103,7 +104,7 @@ def settled(options: Options, device: Device) -> Options:
     """The options in canonical, hashable form, with `use`'s default filled in."""
     if not isinstance(options.instruction, str | Instruction | None):
         raise InvalidType(f"instruction={shown(options.instruction)} is not a name. Try 'mma'.")
-    choice = chosen.get()
+    choice, fallback = chosen.get(), parse_optional_flag("fallback", options.fallback)
     return Options(
         None if options.dtype is None else parse_pair(options.dtype),
         None if options.acc is None else parse_exact_type(options.acc),
@@ -111,9 +112,9 @@ def settled(options: Options, device: Device) -> Options:
         parse_activation(options.activation),
         device,
         None if options.instruction is None else str(options.instruction),
-        bool(options.reproducible),
-        bool(options.fast_accum),
-        bool(choice and choice.fallback) if options.fallback is None else bool(options.fallback),
+        parse_flag("reproducible", options.reproducible),
+        parse_flag("fast_accum", options.fast_accum),
+        bool(choice and choice.fallback) if fallback is None else fallback,
         options.window,
         options.blocks,
     )

@@ -8,6 +8,7 @@ from matrixcore._activations import parse_activation
 from matrixcore._arrays.block_scale import Block, parse_block
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, InvalidValue, shown
+from matrixcore._flags import parse_flag
 from matrixcore._pickling import reduced
 from matrixcore._problem import Activation
 from matrixcore._sizes import SIZE_LIMIT
@@ -57,6 +58,7 @@ class Op:
         fast_accum: bool = False,
     ) -> None:
         a, b = parse_pair(dtype)
+        is_narrow = any(isinstance(x, DType) and x.bits < 8 for x in (a, b))
         vars(self).update(
             shape=parse_shape(shape)[0],
             dtype=a if a == b else (a, b),
@@ -64,13 +66,13 @@ class Op:
             out_dtype=None if out_dtype is None else parse_exact_type(out_dtype, storage=True),
             batch=_parse_batch(batch),
             layout=_parse_layout(layout),
-            sparse=bool(sparse),
-            packed=bool(packed) and any(isinstance(x, DType) and x.bits < 8 for x in (a, b)),
+            sparse=parse_flag("sparse", sparse),
+            packed=parse_flag("packed", packed) and is_narrow,
             scale_a=_parse_scaling("scale_a", scale_a, "row"),
             scale_b=_parse_scaling("scale_b", scale_b, "column"),
             activation=parse_activation(activation),
-            reproducible=bool(reproducible),
-            fast_accum=bool(fast_accum),
+            reproducible=parse_flag("reproducible", reproducible),
+            fast_accum=parse_flag("fast_accum", fast_accum),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from matrixcore import _table
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidValue, Unsupported, did_you_mean
+from matrixcore._errors import InvalidValue, Unsupported, did_you_mean, shown
 from matrixcore._hardware import REFERENCE_ARCH, Device, architecture_of, product_of, title
 from matrixcore._problem import Types
 from matrixcore._routes import judge
@@ -42,9 +42,9 @@ def peak(
     Raises:
         Unsupported: the device has no such instruction, or no source gives one of the factors.
     """
-    if unit not in _UNITS:
-        hint = did_you_mean(str(unit), _UNITS)
-        raise InvalidValue(f"Unknown unit {unit!r}.{hint} Use 'matrix' or 'vector'.")
+    if not isinstance(unit, str) or unit not in _UNITS:
+        hint = did_you_mean(unit, _UNITS) if isinstance(unit, str) else ""
+        raise InvalidValue(f"Unknown unit {shown(unit)}.{hint} Use 'matrix' or 'vector'.")
     target = resolve_device(device)
     find = matrix_peak if unit == "matrix" else vector_peak
     return find(target, types_on(target, dtype, acc)).operations_per_second

@@ -8,7 +8,7 @@ from matrixcore._call import Call
 from matrixcore._conv_op import Conv2dOp
 from matrixcore._dispatch import Dispatcher
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidType
+from matrixcore._errors import InvalidType, shown
 from matrixcore._hardware import Device
 from matrixcore._invocation import Arguments, Invocation, settled
 from matrixcore._lazy import refuse_lazy
@@ -165,7 +165,7 @@ def plan(
 ) -> Plan:
     """Plan `op` for compact arrays of its own types. The device may be only described."""
     if not isinstance(op, Op | Conv2dOp):
-        raise InvalidType(f"plan takes an Op, not {op!r}. Write mc.Op((m, n, k), 'bf16').")
+        raise InvalidType(f"plan takes an Op, not {shown(op)}. Write mc.Op((m, n, k), 'bf16').")
     target = resolve_device(device)
     request = request_of(op, target)
     given = options_of(op, request.problem.types)._replace(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from matrixcore._conv_op import Conv2dOp
-from matrixcore._errors import InvalidType, Unsupported
+from matrixcore._errors import InvalidType, Unsupported, shown
 from matrixcore._hardware import Device, product_of
 from matrixcore._model import Bound
 from matrixcore._model_constants import VALIDATED_ON
@@ -42,7 +42,7 @@ def has_figures(device: Device) -> bool:
 def predict(op: Op | Conv2dOp, *, device: object = None) -> Prediction:
     """How long `op` takes through matrixcore's kernels. The device may be only described."""
     if not isinstance(op, Op | Conv2dOp):
-        raise InvalidType(f"predict takes an Op, not {op!r}. Write mc.Op((m, n, k), 'bf16').")
+        raise InvalidType(f"predict takes an Op, not {shown(op)}. Write mc.Op((m, n, k), 'bf16').")
     target = resolve_device(device)
     if not has_figures(target):
         raise Unsupported(

@@ -13,7 +13,7 @@ from matrixcore._arrays.numpy_arrays import NumPyLibrary
 from matrixcore._arrays.own_arrays import DLPackLibrary
 from matrixcore._call import ensure_usable
 from matrixcore._dtypes import CANONICAL, DType
-from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory
+from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory, shown
 from matrixcore._hardware import default_fp8
 from matrixcore._host import packed_rows
 from matrixcore._lazy import refuse_lazy
@@ -155,8 +155,8 @@ def _stated(
 
     if isinstance(block, str) and block not in ("row", "column"):
         raise InvalidValue(
-            f"Cannot read block={block!r}. Give 'tensor', 'row', 'column', or a block's rows and "
-            "columns, such as (1, 128)."
+            f"Cannot read block={shown(block)}. Give 'tensor', 'row', 'column', or a block's rows "
+            "and columns, such as (1, 128)."
         )
     label = None if isinstance(block, str) else parse_block(block)
     if len(x.shape) < 2:

@@ -12,6 +12,7 @@ from typing import NamedTuple, SupportsIndex
 
 from matrixcore import _table
 from matrixcore._errors import DeviceUnavailable, InvalidType, InvalidValue, shown
+from matrixcore._flags import parse_flag
 from matrixcore._hardware import Device, dense_instructions, described
 from matrixcore._places import HOST, Place, place_of_object
 from matrixcore._protocol import Backend
@@ -164,7 +165,7 @@ resolve_device = device  # for functions whose own argument is called `device`
 @contextmanager
 def use(device: object, *, fallback: bool = False) -> Iterator[Device]:
     """Make `device` current in this thread or task. `fallback` is the default for `mma`."""
-    choice = Choice(resolve_device(device), bool(fallback))
+    choice = Choice(resolve_device(device), parse_flag("fallback", fallback))
     token = chosen.set(choice)
     try:
         yield choice.device

@@ -10,6 +10,7 @@ from matrixcore import _arrays, _host, _sparse_format, _transfer
 from matrixcore._arrays import Sparse24, unlabelled
 from matrixcore._dtypes import STORAGE_ONLY, DType
 from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._flags import parse_flag
 
 
 def sparse24(a: Any, *, prune: bool = False) -> Sparse24:
@@ -31,7 +32,7 @@ def sparse24(a: Any, *, prune: bool = False) -> Sparse24:
         raise InvalidValue(f"`a` has shape {shape}. sparse24 takes a matrix, or a batch of them.")
     if dtype in STORAGE_ONLY or dtype is DType.I32:
         raise InvalidType(f"`a` holds {dtype}, which no matrix unit takes. Convert it to int8.")
-    data = compressed(_transfer.fetched(array), dtype, prune=prune)
+    data = compressed(_transfer.fetched(array), dtype, prune=parse_flag("prune", prune))
     stored = _transfer.delivered(data, DType.U8, array.library, array.view.place, unlabelled(a))
     return Sparse24(stored, dtype, shape)
 

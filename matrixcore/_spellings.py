@@ -133,12 +133,12 @@ def parse_shape(spec: object) -> tuple[Shape, bool]:
         if match is None:
             raise InvalidValue(f"Cannot read the shape {shown(spec)}. {advice}")
         return _countable(tuple(map(int, match.groups()))), match.re is _NOTATION
-    if isinstance(spec, set | frozenset | dict | bytes):
-        raise InvalidType(f"The shape is a {type(spec).__name__}. {advice}")
     try:
         sizes = integers(spec, 3)
     except TypeError:
-        raise InvalidType(f"The shape {shown(spec)} is not three integers. {advice}") from None
+        raise InvalidType(
+            f"The shape {shown(spec)} is not three integers in order. {advice}"
+        ) from None
     if len(sizes) != 3 or min(sizes) < 0:
         raise InvalidValue(f"The shape {shown(spec)} is not three sizes of 0 or more. {advice}")
     return _countable(sizes), False

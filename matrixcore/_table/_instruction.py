@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidValue, Unsupported
+from matrixcore._errors import InvalidValue, Unsupported, shown
 from matrixcore._table._layout import Layout, fit_layout
 from matrixcore._table._timing import Timing, timing_of
 from matrixcore._table.numerics import Evidence, Numerics, numerics_of
@@ -98,8 +98,8 @@ class Instruction:
 
     def fragment(self, operand: str) -> Layout | None:
         """How the lanes hold "a", "b" or "d"; None where that is unknown or they do not."""
-        if operand not in OPERANDS:
-            raise InvalidValue(f"The operand is 'a', 'b' or 'd', not {operand!r}.")
+        if not isinstance(operand, str) or operand not in OPERANDS:
+            raise InvalidValue(f"The operand is 'a', 'b' or 'd', not {shown(operand)}.")
         index = OPERANDS.index(operand)
         layout = self._layouts[index]
         if isinstance(layout, str):

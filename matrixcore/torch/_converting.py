@@ -9,6 +9,7 @@ import torch
 
 from matrixcore._asking import require, supports
 from matrixcore._errors import InvalidType, InvalidValue, did_you_mean
+from matrixcore._flags import parse_flag, parse_optional_flag
 from matrixcore._selection import chosen
 from matrixcore.torch._layers import Linear, OnMatrixUnit, TransposedLinear, parse_compute_type
 
@@ -71,7 +72,7 @@ def _obstacle(layer: Any) -> str | None:
 def _left_on_request(model: Any, skip: str | Iterable[str]) -> set[int]:
     named = dict(model.named_modules(remove_duplicate=False))
     left: set[int] = set()
-    for pattern in [skip] if isinstance(skip, str) else skip:
+    for pattern in skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]:
         if not isinstance(pattern, str):
             raise InvalidType(f"skip has a {type(pattern).__name__}. Pass names, as 'lm_head'.")
         matches = [module for name, module in named.items() if fnmatchcase(name, pattern)]
@@ -128,6 +129,8 @@ def convert(
     if not isinstance(model, torch.nn.Module):
         raise InvalidType(f"convert takes a torch.nn.Module, not a {type(model).__name__}.")
     compute_dtype = parse_compute_type(dtype)
+    fallback = parse_optional_flag("fallback", fallback)
+    cache_weights = parse_flag("cache_weights", cache_weights)
     left = _left_on_request(model, skip)
     attentions = [x for x in model.modules() if isinstance(x, torch.nn.MultiheadAttention)]
     never_called = {id(each.out_proj) for each in attentions}

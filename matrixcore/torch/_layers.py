@@ -9,6 +9,7 @@ from torch.nn import functional
 from matrixcore._activations import parse_activation
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, InvalidValue
+from matrixcore._flags import parse_flag, parse_optional_flag
 from matrixcore._quantizing import quantize
 from matrixcore._selection import chosen
 from matrixcore._spellings import parse_type
@@ -164,8 +165,8 @@ class Linear(OnMatrixUnit, torch.nn.Linear):  # type: ignore[misc]
         super().__init__(in_features, out_features, bias, device, dtype)
         self.compute_dtype = parse_compute_type(compute_dtype)
         self.activation = parse_activation(activation)
-        self.fallback = fallback
-        self.cache_weights = cache_weights
+        self.fallback = parse_optional_flag("fallback", fallback)
+        self.cache_weights = parse_flag("cache_weights", cache_weights)
 
     def _matrix(self, weight: Any) -> Any:
         return weight.T

@@ -52,6 +52,12 @@ PARSERS = {
     "mma-instruction": lambda x: mma(instruction=x),
     "stride": lambda x: conv(stride=x),
     "mma-alpha": lambda x: mma(alpha=x),
+    "flag": lambda x: mma(fallback=x),
+    "groups": lambda x: mc.conv2d(ONES[None], ONES[None, None], groups=x, device="cpu"),
+    "unit": lambda x: mc.peak("f16", device="T4", unit=x),
+    "operand": lambda x: mc.instructions("A100", family="mma")[0].layout(x),
+    "op": lambda x: mc.plan(x, "T4"),
+    "predicted-op": lambda x: mc.predict(x, device="H100"),
 }
 
 
@@ -77,6 +83,17 @@ def test_the_oddest_values(parser):
 def test_any_value(value):
     complaints = {name: complaint(parser, value) for name, parser in PARSERS.items()}
     assert not {name: each for name, each in complaints.items() if each}
+
+
+@pytest.mark.parametrize("kind", [set, dict.fromkeys, bytes])
+@pytest.mark.parametrize(
+    ("parser", "sizes"),
+    [("shape", (3, 2, 1)), ("block", (128, 1)), ("conv-shape", (1, 8, 9, 10))],
+)
+def test_sizes_need_an_order(parser, sizes, kind):
+    PARSERS[parser](sizes)
+    with pytest.raises(mc.MatrixCoreError, match="Give"):
+        PARSERS[parser](kind(sizes))
 
 
 def test_any_matrixcore_device_is_used_or_named_in_the_error(monkeypatch):

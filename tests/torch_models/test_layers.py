@@ -224,6 +224,9 @@ def test_pytorchs_encoder_calls_its_converted_layers_in_inference(products):
         ({"dtype": "i4"}, "cannot multiply in i4"),
         ({"dtype": "bf17"}, "Unknown type"),
         ({"dtype": "f16", "skip": ["0", "haed"]}, "'haed' matches no module"),
+        ({"skip": 0}, "Pass names"),
+        ({"dtype": "bf16", "fallback": "false"}, "fallback='false' is not a truth value"),
+        ({"cache_weights": "no"}, "cache_weights='no' is not a truth value"),
     ],
 )
 def test_a_failed_conversion_changes_nothing(options, message):
@@ -231,6 +234,12 @@ def test_a_failed_conversion_changes_nothing(options, message):
     with mc.use("emulated:T4"), pytest.raises(mc.MatrixCoreError, match=message):
         convert(model, **options)
     assert [type(each) for each in model] == [nn.Linear, Conv1D]
+
+
+@pytest.mark.parametrize("flag", ["fallback", "cache_weights"])
+def test_a_layer_takes_no_text_for_a_flag(flag):
+    with pytest.raises(TypeError, match=f"{flag}='false' is not a truth value"):
+        Linear(4, 4, **{flag: "false"})
 
 
 def test_fallback_serves_both_passes():
