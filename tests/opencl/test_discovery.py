@@ -17,7 +17,7 @@ from matrixcore_backends.opencl.census import XMX_EXTENSION
 
 def facts(name, vendor, *extensions, platform="", is_cpu=False, **more):
     known = {"name": name, "vendor": vendor, "platform": platform, "is_cpu": is_cpu, "units": 8}
-    return known | {"extensions": list(extensions)} | more
+    return known | {"extensions": list(extensions), "vector_bytes": 4} | more
 
 
 INTEL, AMD = "Intel(R) Corporation", "Advanced Micro Devices, Inc."
@@ -57,6 +57,19 @@ def test_architecture(reported, arch):
     assert discovery.identify(reported, 0)[0].arch == arch
 
 
+@pytest.mark.parametrize(("vector_bytes", "vector"), [(16, "float8"), (64, "float16")])
+def test_a_cpu_multiplies_in_its_own_vectors(device, pretend, vector_bytes, vector):
+    """Both widths run, whichever this processor has."""
+    reported = {"name": f"{vector} CPU", "vector_bytes": vector_bytes}
+    cpu = pretend(POCL | reported | {"extensions": ["cl_khr_fp64"]})
+    random = np.random.default_rng(0)
+    a, b = random.integers(-9, 10, (53, 70)), random.integers(-9, 10, (70, 291))
+    with mc.use(cpu, fallback=True):
+        assert f"typedef {vector} Sums;" in mc.explain(a, b, dtype="f32").source
+        for dtype in ("f32", "f64", "i8"):
+            np.testing.assert_array_equal(mc.mma(a, b, dtype=dtype), a @ b)
+
+
 def test_sizes_are_read_through_the_drivers_own_table(queue):
     work_item_sizes, no_such_query = 0x1005, 0x7FFF
     assert census.query_sizes(queue.device, work_item_sizes) == queue.device.max_work_item_sizes
@@ -72,6 +85,7 @@ def test_the_census_asks_only_what_pyopencl_offers(queue, monkeypatch, extension
 
     gpu = mock.Mock(spec_set=dir(cl.Device))
     gpu.name = gpu.vendor = gpu.platform.name = "NVIDIA CUDA"
+    gpu.native_vector_width_float = 1
     gpu.extensions = f"cl_intel_required_subgroup_size {extension}"
     gpu.type = cl.device_type.GPU
     gpu.compute_capability_major_nv, gpu.compute_capability_minor_nv = 9, 0

@@ -70,7 +70,7 @@ class OpenCLBackend(Backend):
 
     def schedule(self, device: Device, problem: Problem, recipe: Recipe) -> Schedule:
         traits = discovery.traits_of(device)
-        unit = planning.unit_for(recipe.route, problem.types)
+        unit = planning.unit_for(recipe.route, problem.types, traits)
         assert isinstance(unit, Unit)
         return scheduling.schedule(problem, recipe, unit, is_cpu=traits.is_cpu)
 

@@ -32,6 +32,7 @@ def _facts(cl: Any, device: Any) -> dict[str, Any]:
         "platform": device.platform.name,
         "extensions": extensions,
         "is_cpu": bool(device.type & cl.device_type.CPU),
+        "vector_bytes": 4 * device.native_vector_width_float,
         "units": device.max_compute_units,
     }
     if "cl_nv_device_attribute_query" in extensions:

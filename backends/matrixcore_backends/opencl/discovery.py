@@ -12,6 +12,7 @@ from matrixcore.backend import NO_UNIT_ARCH, Device
 from matrixcore_backends.opencl import census
 
 _PATIENCE_SECONDS = 120
+_WIDEST_VECTOR = 64  # bytes: AVX-512's, and OpenCL's float16
 _VENDORS = {"nvidia": "nvidia", "intel": "intel", "amd": "amd", "advanced micro": "amd"}
 
 
@@ -21,6 +22,7 @@ class Traits(NamedTuple):
     is_cpu: bool = False
     has_f64: bool = True
     needs_linker: bool = False
+    vector_bytes: int = 32
 
 
 def devices() -> tuple[Device, ...]:
@@ -89,6 +91,8 @@ def identify(facts: dict[str, Any], index: int) -> tuple[Device, Traits]:
         "cl_khr_fp64" in facts["extensions"],
         facts["is_cpu"] and facts["platform"] == "Portable Computing Language",
     )
+    if facts["is_cpu"] and facts["vector_bytes"] >= _WIDEST_VECTOR:
+        traits = traits._replace(vector_bytes=_WIDEST_VECTOR)
     return Device(facts["name"], "present", vendor, arch, "opencl", index, units), traits
 
 

@@ -30,10 +30,10 @@ _VECTOR_K = 16
 _VECTOR_GROUP_SIDE = 8
 
 
-def unit_for(route: Route, types: Types) -> Unit | Refusal:
+def unit_for(route: Route, types: Types, traits: Traits) -> Unit | Refusal:
     if route.instruction:
         return matrix_unit(route.instruction)
-    return vector_unit(feeding.vector_types(types).a)
+    return vector_unit(feeding.vector_types(types).a, traits.vector_bytes)
 
 
 def _matrix_tile(unit: Unit, family: str, promote_every: int | None) -> Tile:
@@ -70,7 +70,7 @@ def plans(device: Device, traits: Traits, problem: Problem, route: Route) -> lis
         return Refusal("AMD's matrix cores are reached through ROCm, with device='hip'")
     if problem.epilogue is DType.F64 and not traits.has_f64:
         return Refusal("the device has no f64 arithmetic")
-    unit = unit_for(route, problem.types)
+    unit = unit_for(route, problem.types, traits)
     if isinstance(unit, Refusal):
         return unit
     if refusal := beyond_limits(problem):

@@ -11,7 +11,6 @@ from matrixcore.backend import DType, Refusal, Types
 # Integers are unsigned, so that their sums wrap.
 SCALARS = {DType.F64: "double", DType.F32: "float", DType.I32: "uint", DType.F16: "ushort"}
 _CONSTRAINTS = {"double": "d", "float": "f", "uint": "r"}
-_VECTOR_BYTES = 32
 _BY_POSITION = (
     "#define WARP_SIZE_RULE\n"
     "#define LANE_INDEX (get_local_id(0) % LANES)\n"
@@ -103,9 +102,9 @@ def matrix_unit(row: Instruction) -> Unit | Refusal:
     return Unit(label, row.shape, types_of(row), (a, b, d), source)
 
 
-def vector_unit(dtype: DType) -> Unit:
+def vector_unit(dtype: DType, vector_bytes: int) -> Unit:
     """One value of A times a vector of B, on one work-item, in the shape of an instruction."""
-    width = _VECTOR_BYTES // dtype.itemsize
+    width = vector_bytes // dtype.itemsize
     along_row = tuple((0, 1 << bit) for bit in range(width.bit_length() - 1))
     row = Layout((), along_row, dtype.bits, width)
     scalar, vector = SCALARS[dtype], vector_of(SCALARS[dtype], width)
