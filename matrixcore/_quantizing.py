@@ -39,7 +39,7 @@ def quantize(x: Any, dtype: object, *, block: object = None) -> tuple[Any, Any]:
     `x` is read as f32. A block's scale is its largest magnitude over the type's largest value,
     in f32 and at least 2**-126. Its values are `x / scale` in f32, converted as `mma` converts.
     A block of zeros has the scale 1. One with an infinity or a NaN has the scale NaN and values
-    of 0, so that its products are NaN in every type.
+    of 0, so that its products are NaN in every type. In u8 and u4, a negative value becomes 0.
 
     Both results lie where `x` does, and carry no gradient. The values keep `x`'s row- or
     column-major order, and are a `Packed` if `x`'s library lacks their type. CUDA and HIP arrays

@@ -1,6 +1,7 @@
 """`Packed`: raw bytes with a label."""
 
 import math
+import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ class Packed(Labelled):
     leave out a row's last few, or reshape a row-major `data`.
     """
 
-    __slots__ = ("_given_shape", "data", "dtype")
+    __slots__ = ("_given_shape", "_is_transposed", "_raw", "dtype")
 
     def __init__(self, data: Any, dtype: object, shape: Sequence[int] | None = None) -> None:
         self.dtype = parse_exact_type(dtype)
@@ -41,31 +42,43 @@ class Packed(Labelled):
             raise InvalidValue("No array stores tf32. Pass f32 values with dtype='tf32' instead.")
         if isinstance(data, Labelled) or not hasattr(data, "shape"):
             raise InvalidType(f"Packed needs an array of integers, not a {type(data).__name__}.")
-        self.data = data
+        self._raw, self._is_transposed = data, False
         self._given_shape = None if shape is None else _parse_shape(shape)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        if self._given_shape is not None:
-            return self._given_shape
-        if self.dtype.bits >= 8:
-            return tuple(self.data.shape)
-        from matrixcore._arrays import borrow
+    def data(self) -> Any:
+        return self._raw.T if self._is_transposed else self._raw
 
-        return borrow(self).view.shape
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self._given_shape is None and self.dtype.bits < 8:
+            from matrixcore._arrays import borrow
+
+            return borrow(self).view.shape
+        shape = tuple(self._raw.shape) if self._given_shape is None else self._given_shape
+        return shape[::-1] if self._is_transposed else shape
 
     @property
     def T(self) -> "Packed":  # noqa: N802 (as NumPy names it)
         """The transpose of a matrix, on the same bytes."""
-        if len(self.shape) != 2 or len(self.data.shape) != 2:
+        if len(self.shape) != 2 or len(self._raw.shape) != 2:
             raise InvalidValue(f"{self!r} is not a matrix of 2-D data. Transpose its `data`.")
-        return Packed(self.data.T, self.dtype, self.shape[::-1])
+        # Only the label turns: JAX's transpose is a copy, in which another axis is contiguous.
+        turned = Packed(self._raw, self.dtype, self._given_shape)
+        turned._is_transposed = not self._is_transposed
+        return turned
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy may lie in another order, which only the shape would show."""
+        if self._is_transposed:
+            return operator.attrgetter("T"), (self.T,)
+        return Packed, (self._raw, str(self.dtype), self.shape)
 
     def __repr__(self) -> str:
-        return f"Packed({type(self.data).__name__}, '{self.dtype}', shape={self.shape})"
+        return f"Packed({type(self._raw).__name__}, '{self.dtype}', shape={self.shape})"
 
     def _unwrap(self) -> tuple[Any, Hashable]:
-        return self.data, (self.dtype, self._given_shape)
+        return self._raw, (self.dtype, self._given_shape, self._is_transposed)
 
     def _label(self, raw: View) -> View:
         is_narrow = self.dtype.bits < 8
@@ -78,8 +91,13 @@ class Packed(Labelled):
         if is_narrow:
             found = self._along_one_axis(raw)
         else:
-            found = raw._replace(dtype=self.dtype) if self.shape == raw.shape else None
-        return found or self._reshaped(raw)
+            found = (
+                raw._replace(dtype=self.dtype) if self._given_shape in (None, raw.shape) else None
+            )
+        view = found or self._reshaped(raw)
+        if self._is_transposed:
+            return view._replace(shape=view.shape[::-1], strides=view.strides[::-1])
+        return view
 
     def _along_one_axis(self, raw: View) -> View | None:
         """The view in which one contiguous axis of `data` holds the values, if there is one."""
@@ -88,15 +106,27 @@ class Packed(Labelled):
         is_dense = [step == 1 or 0 in raw.shape for step in raw.strides]
         contiguous = [axis for axis, n in enumerate(raw.shape) if is_dense[axis] or n == 1]
         for axis in sorted(contiguous, key=lambda each: (not is_dense[each], -each)):
-            shape = list(raw.shape)
-            shape[axis] = raw.shape[axis] * word // bits
-            if given is not None and len(given) == len(shape):
-                fills = given[axis] >= 0 and ceil_div(given[axis] * bits, word) == raw.shape[axis]
-                shape[axis] = given[axis] if fills else shape[axis]
-            if given in (None, tuple(shape)):
+            if shape := self._shape_along(axis, raw):
                 strides = [bits if x == axis else step * word for x, step in enumerate(raw.strides)]
-                return View(self.dtype, (*shape,), (*strides,), raw.place, encoding="packed")
+                return View(self.dtype, shape, (*strides,), raw.place, encoding="packed")
+        for axis in range(len(raw.shape)) if given else ():
+            if self._shape_along(axis, raw):
+                raise InvalidValue(
+                    f"The shape {given} packs values along axis {axis} of data of shape "
+                    f"{raw.shape}, but that axis is not contiguous. Store the data so that it is, "
+                    "or flatten the data to reshape it."
+                )
         return None
+
+    def _shape_along(self, axis: int, raw: View) -> tuple[int, ...] | None:
+        """The shape if the values lie along this axis, unless that contradicts the given one."""
+        bits, word, given = self.dtype.bits, raw.dtype.bits, self._given_shape
+        shape = list(raw.shape)
+        shape[axis] = raw.shape[axis] * word // bits
+        if given is not None and len(given) == len(shape):
+            fills = given[axis] >= 0 and ceil_div(given[axis] * bits, word) == raw.shape[axis]
+            shape[axis] = given[axis] if fills else shape[axis]
+        return (*shape,) if given in (None, tuple(shape)) else None
 
     def _reshaped(self, raw: View) -> View:
         shape, bits, word = self._given_shape, self.dtype.bits, raw.dtype.bits

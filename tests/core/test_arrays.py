@@ -226,6 +226,11 @@ class TestJax:
         assert isinstance(result, jax.Array)
         assert (result.dtype, result.tolist()) == (ml_dtypes.bfloat16, PRODUCT)
 
+    def test_packed_values_survive_a_transpose_though_jax_would_copy(self, jax):
+        packed = mc.Packed(jax.numpy.asarray(np.uint8([[0x21, 0x43], [0x65, 0x07]])), "i4")
+        found = mc.mma(jax.numpy.eye(4, dtype="int8"), packed.T, dtype="i8")
+        assert found.tolist() == [[1, 5], [2, 6], [3, 7], [4, 0]]
+
     def test_out_is_refused(self, jax):
         out = jax.numpy.zeros((2, 4))
         with pytest.raises(ValueError, match="immutable"):

@@ -76,6 +76,12 @@ def test_a_different_call_is_not_taken_for_the_remembered_one(warm, call, expect
     np.testing.assert_array_equal(warm(call).values, expected, strict=True)
 
 
+def test_a_packed_transpose_is_not_taken_for_the_same_bytes_upright(warm):
+    packed = mc.Packed(gpu(A.astype(np.float16).view(np.uint16)), "f16")
+    assert warm(lambda: mc.mma(packed, packed)).values.tolist() == (A @ A).tolist()
+    assert warm(lambda: mc.mma(packed, packed.T)).values.tolist() == (A @ A.T).tolist()
+
+
 def test_a_float_alpha_still_makes_an_integer_result_float(warm):
     a = gpu(A.astype(np.int8))
     assert warm(lambda: mc.mma(a, a, alpha=1)).values.dtype == np.int32

@@ -1,5 +1,8 @@
 """`Packed` values of under 8 bits: which bits are which element."""
 
+import copy
+import pickle
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -72,12 +75,31 @@ def test_a_shape_may_trim_rows_or_reshape():
         (np.zeros((4, 4), np.uint8), (4, 5), "must hold that many values"),
         (np.zeros((4, 4), np.uint8), (4, 9), "must hold that many values"),
         (np.zeros((4, 4), np.uint8)[:, ::2], None, "no contiguous axis"),
+        (np.zeros((4, 4), np.uint8), (8, 4), "along axis 0.*not contiguous"),
         (np.zeros((4, 4), np.float32), None, "pass the array itself with dtype='i4'"),
     ],
 )
 def test_data_that_does_not_fit_is_refused(data, shape, words):
     with pytest.raises(mc.MatrixCoreError, match=words):
         values_of(mc.Packed(data, "i4", shape))
+
+
+def test_a_reshaped_matrix_can_be_transposed():
+    packed = mc.Packed(np.uint8([[0x21], [0x43], [0x65]]), "u4", (2, 3))
+    assert values_of(packed.T) == [[1, 4], [2, 5], [3, 6]]
+    assert values_of(packed.T.T) == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_transpose_has_the_same_values(copied):
+    packed = mc.Packed(np.uint8([[0x21, 0x43, 0], [0x65, 0x07, 0]])[:, :2], "u4").T
+    assert values_of(copied(packed)) == [[1, 5], [2, 6], [3, 7], [4, 0]]
+
+
+def test_a_pickle_that_reorders_the_data_is_refused_and_not_misread():
+    by_columns = mc.Packed(np.zeros((2, 3), np.uint8)[:, :2].T, "u4")
+    with pytest.raises(ValueError, match="not contiguous"):
+        values_of(pickle.loads(pickle.dumps(by_columns)))
 
 
 def test_a_result_cannot_be_packed():
