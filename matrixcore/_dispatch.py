@@ -12,6 +12,7 @@ from matrixcore._invocation import Arguments, Invocation
 from matrixcore._lazy import is_lazy, lazy_product, refuse_lazy
 from matrixcore._places import HOST
 from matrixcore._request import Options
+from matrixcore._untraced import breaks_graph
 
 _MOST_CALLS = 512
 _Peek = Callable[[Any], tuple[Hashable, int]]
@@ -121,6 +122,10 @@ class Dispatcher:
             return recorded_mma(options, given)
         elif is_lazy(given):
             return lazy_product(options, given)
+        return self._invoke(key, options, given)
+
+    @breaks_graph
+    def _invoke(self, key: Any, options: Options, given: Arguments) -> Any:
         invocation = Invocation.of(options, given)
         if self._check:
             self._check(invocation)

@@ -24,6 +24,7 @@ from matrixcore._registry import runtime_of
 from matrixcore._scales import grid_of
 from matrixcore._selection import current_device, device_at
 from matrixcore._spellings import parse_type
+from matrixcore._untraced import breaks_graph
 from matrixcore._views import View
 
 _TARGETS = tuple(each for each in CANONICAL if 1 < each.bits <= 8)
@@ -33,6 +34,7 @@ _peeks: dict[type, Callable[[Any], tuple[Hashable, int]]] = {}
 _known: dict[Hashable, "_OnDevice"] = {}
 
 
+@breaks_graph
 def quantize(x: Any, dtype: object, *, block: object = None) -> tuple[Any, Any]:
     """Return `(values, scale)` with `x ≈ values * scale`, for `mma`'s operand and its scale.
 

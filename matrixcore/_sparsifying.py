@@ -11,8 +11,10 @@ from matrixcore._arrays import Sparse24, unlabelled
 from matrixcore._dtypes import STORAGE_ONLY, DType
 from matrixcore._errors import InvalidType, InvalidValue
 from matrixcore._flags import parse_flag
+from matrixcore._untraced import breaks_graph
 
 
+@breaks_graph
 def sparse24(a: Any, *, prune: bool = False) -> Sparse24:
     """Compress a matrix in which each four neighbours of a row hold at most two non-zeros.
 
@@ -52,6 +54,7 @@ def compressed(values: NDArray[Any], dtype: DType, *, prune: bool = False) -> ND
     return data
 
 
+@breaks_graph
 def expanded(sparse: Sparse24) -> Any:
     array = _arrays.borrow(sparse)
     values = _transfer.fetched(array)

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from matrixcore._arrays.library import Borrowed, Recogniser, StreamLibrary
+from matrixcore._arrays.torch_modes import may_be_active, refuse_modes
 from matrixcore._dtypes import DType
-from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory, Unsupported
+from matrixcore._errors import InvalidType, InvalidValue, OutOfMemory
 from matrixcore._places import HOST, Place, torch_place
 from matrixcore._protocol import Allocation
 from matrixcore._spellings import array_type
@@ -19,27 +20,6 @@ _is_grad_enabled = torch.is_grad_enabled
 # `torch.cuda.current_stream()` builds an object, which costs more than a launch.
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 _increment_version = torch.autograd.graph.increment_version
-_forward_ad = torch.autograd.forward_ad
-
-
-def _in_forward_mode() -> bool:
-    """Far cheaper than asking a tensor. The level is private, so another PyTorch may lack it."""
-    return getattr(_forward_ad, "_current_level", -1) >= 0
-
-
-def _may_have_tangent(tensor: Any) -> bool:
-    try:
-        return _in_forward_mode() and _forward_ad.unpack_dual(tensor).tangent is not None
-    except RuntimeError:
-        return True  # inside an operator, as under torch.compile, PyTorch will not say
-
-
-def refuse_tangents(*tensors: Any) -> None:
-    if _in_forward_mode() and any(x is not None and _may_have_tangent(x) for x in tensors):
-        raise Unsupported(
-            "matrixcore cannot carry a forward-mode tangent. Use reverse mode, or pass "
-            "`tensor.detach()` outside torch.compile."
-        )
 
 
 @cache
@@ -70,8 +50,9 @@ class TorchLibrary(StreamLibrary):
     lowest_address = 2**32  # once its storage is freed, a view gives its offset as its address
 
     def peek(self, array: Any) -> tuple[Hashable, int]:
-        is_tracked = (array.requires_grad and _is_grad_enabled()) or _may_have_tangent(array)
-        key = array.dtype, array.shape, array.stride(), array.device, array.is_neg(), is_tracked
+        refuse_modes(array)
+        needs_grad = array.requires_grad and _is_grad_enabled()
+        key = array.dtype, array.shape, array.stride(), array.device, array.is_neg(), needs_grad
         return key, array.data_ptr()
 
     def recogniser(self, a: Any, b: Any, c: Any, out: Any) -> Recogniser | None:
@@ -87,8 +68,8 @@ class TorchLibrary(StreamLibrary):
             return None  # they are private, so another PyTorch may lack them
 
         def recognise(a: Any, b: Any, c: Any, out: Any) -> tuple[int, int, int, int] | None:
-            if _in_forward_mode():
-                return None  # nor do the guards see tangents
+            if may_be_active():
+                return None
             if c is None:
                 if out is None:
                     return (a.data_ptr(), b.data_ptr(), 0, 0) if same(a, b) else None
@@ -107,7 +88,7 @@ class TorchLibrary(StreamLibrary):
                 "A tensor requires gradients, and only mc.mma has a backward pass. "
                 "Make this call under torch.no_grad(), or pass `tensor.detach()`."
             )
-        refuse_tangents(array)
+        refuse_modes(array)
         place = torch_place(array.device)
         dtype = array_type(str(array.dtype).removeprefix("torch."))
         if dtype.bits < 8:

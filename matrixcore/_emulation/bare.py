@@ -20,10 +20,12 @@ from matrixcore._rounding import convert
 from matrixcore._selection import resolve_device
 from matrixcore._stating import make_request
 from matrixcore._table import Instruction
+from matrixcore._untraced import breaks_graph
 
 _LONGEST_K = 2**31  # a broadcast view takes no memory, and a longer chain might never end
 
 
+@breaks_graph
 def emulate(
     a: Any,
     b: Any,

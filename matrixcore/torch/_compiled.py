@@ -180,7 +180,9 @@ def traced_mma(options: Any, *arguments: Any) -> Any:
     product, tensors = taken_apart(Options(*options), given)
     out = given.out
     arrays = (*tensors, out)
-    if not all(x is None or isinstance(x, torch.Tensor) for x in arrays):
+    # The compiler takes NumPy's scalars for arrays, which the operator's coefficients cannot be.
+    has_plain_numbers = all(isinstance(x, (int, float)) for x in (product.alpha, product.beta))
+    if not (has_plain_numbers and all(x is None or isinstance(x, torch.Tensor) for x in arrays)):
         return untraced(options, *arguments)
     if out is None:
         return multiply(product, tensors)

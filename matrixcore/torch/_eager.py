@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from matrixcore._arrays import Packed, Sparse24
-from matrixcore._arrays.torch_arrays import refuse_tangents
+from matrixcore._arrays.torch_modes import refuse_modes
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, Unsupported
 from matrixcore._invocation import Arguments
@@ -62,7 +62,7 @@ def half_type(dtype: Any) -> Any:
 def multiply(product: Product, tensors: Tensors) -> Any:
     if not records_gradients(tensors):
         return run(product, tensors)
-    refuse_tangents(*tensors)  # they are hidden from a Function's forward
+    refuse_modes(*tensors)  # tangents are hidden from a Function's forward
     a, b = tensors[:2]
     if half := half_type(product.dtype):
         a = a.to(half) if a.dtype == torch.float32 else a

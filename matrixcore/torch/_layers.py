@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from matrixcore._activations import parse_activation
-from matrixcore._arrays.torch_arrays import refuse_tangents
+from matrixcore._arrays.torch_modes import refuse_modes
 from matrixcore._dtypes import DType
 from matrixcore._errors import InvalidType, InvalidValue
 from matrixcore._flags import parse_flag, parse_optional_flag
@@ -90,7 +90,7 @@ class OnMatrixUnit(torch.nn.Module):  # type: ignore[misc]
 
     def _prepared(self, weight: Any, dtype: Any) -> tuple[Any, Any]:
         """The weight as the unit takes it, and its scale."""
-        refuse_tangents(weight)
+        refuse_modes(weight)
         key = id(weight), weight.data_ptr(), weight._version, dtype, chosen.get()
         cached = self._cached
         if cached is None or cached[0] != key:

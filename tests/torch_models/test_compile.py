@@ -92,6 +92,27 @@ def test_what_the_operator_cannot_take_breaks_the_graph_and_still_runs():
     assert_same(torch.compile(function, backend="eager")(*arguments), function(*arguments))
 
 
+def packed(x):
+    return mc.Packed(x.view(torch.uint16), "bf16")
+
+
+PLAN = mc.plan(mc.Op((4, 4, 4), "bf16"), "cpu")
+HOST_WORK = {
+    "quantize": lambda x: mc.quantize(x, "e4m3", block="row")[0].float(),
+    "sparse24": lambda x: mc.sparse24(x, prune=True).dense(),
+    "emulate": lambda x: torch.as_tensor(mc.emulate(x, x, device="A100")),
+    "plan": lambda x: PLAN(x, x),
+    "no plain tensor": lambda x: mc.mma(packed(x), packed(x).T),
+    "numpy scalars": lambda x: mc.mma(x, x, x, alpha=1 / np.sqrt(64), beta=np.float32(2)),
+}
+
+
+@pytest.mark.parametrize("function", HOST_WORK.values(), ids=list(HOST_WORK))
+def test_the_compiler_leaves_our_numpy_code_alone(function):
+    x = whole(4, 4, dtype=torch.bfloat16, grad=False)
+    assert torch.equal(torch.compile(function, backend="aot_eager")(x), function(x))
+
+
 def test_numpy_arrays_in_compiled_code_stay_numpy_arrays():
     found = torch.compile(lambda x: mc.mma(x, x), backend="eager")(np.ones((2, 2), np.float32))
     assert (type(found), found.tolist()) == (np.ndarray, [[2, 2], [2, 2]])

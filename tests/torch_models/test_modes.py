@@ -1,4 +1,4 @@
-"""Forward-mode tangents are refused. Dropped, they would make a derivative wrong without a word."""
+"""Forward mode and tracers are refused. They would lose the product without a word."""
 
 import pytest
 
@@ -54,5 +54,33 @@ def test_the_short_path_of_gpu_calls_does_not_take_a_dual_for_a_plain_tensor(dua
     from matrixcore._arrays.torch_arrays import TorchLibrary
 
     library = TorchLibrary()
-    assert library.peek(dual)[0] != library.peek(PLAIN)[0]
+    with pytest.raises(mc.Unsupported):
+        library.peek(dual)
     assert library.recogniser(PLAIN, PLAIN, None, None)(dual, PLAIN, None, None) is None
+
+
+def make_fx(function, **options):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, **options)(PLAIN)
+
+
+TRACERS = {
+    "jit": lambda function: torch.jit.trace(function, PLAIN, check_trace=False),
+    "make_fx": make_fx,
+    "pre-dispatch": lambda function: make_fx(function, pre_dispatch=True),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("trace", TRACERS.values(), ids=list(TRACERS))
+def test_a_tracer_that_would_record_only_an_empty_result_is_refused(trace):
+    for function in (lambda x: mc.mma(x, PLAIN), mc.torch.Linear(4, 4)):
+        with pytest.raises(mc.Unsupported, match=r"cannot see.*torch\.compile"):
+            trace(function)
+
+
+def test_the_operator_of_an_exported_model_can_be_traced():
+    layer = mc.torch.Linear(4, 4)
+    traced = make_fx(torch.export.export(layer, (PLAIN,)).module())
+    assert torch.equal(traced(PLAIN * 2), layer(PLAIN * 2))
