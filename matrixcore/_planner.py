@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from matrixcore._codegen.limits import beyond_limits
-from matrixcore._dtypes import DType, default_accumulator
+from matrixcore._dtypes import DType
 from matrixcore._errors import Unsupported
 from matrixcore._hardware import Device, title
 from matrixcore._model import Estimate, estimate
@@ -133,9 +133,13 @@ def _fallback_offers(device: Device, problem: Problem) -> list[Recipe]:
 
 def _remedies(device: Device, problem: Problem) -> list[str]:
     types, others = problem.types, alternatives(device, problem)
-    usual = default_accumulator(types.a)
     retyped = "a sparse matrix of {}" if problem.is_sparse else 'dtype="{}"'
-    remedies = [f'acc="{usual}"' if x[:2] == types[:2] else retyped.format(x.a) for x in others]
+    # `acc` may have been given, and then other inputs alone would not do. For f64 it rarely is.
+    names_acc = types.a is not DType.F64
+    remedies = [f'acc="{x.acc}"' for x in others if x[:2] == types[:2]] or [
+        retyped.format(x.a) + f' with acc="{x.acc}"' * (names_acc and x.acc != types.acc)
+        for x in others
+    ]
     if problem.is_sparse:
         return [*remedies, "a dense matrix, from a.dense()"]
     if problem.has_block_scales and assess(device, _with_usual_blocks(problem))[1]:

@@ -1,5 +1,7 @@
 """Bad input gets an error that names the cause and the remedy, and nothing is written."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -93,3 +95,16 @@ def test_what_does_not_fit_in_memory_is_refused_and_the_next_call_works(on_cpu, 
     with pytest.raises(mc.OutOfMemory, match="smaller blocks"):
         mc.mma(a, b)
     assert mc.mma(a[:1, :1], b[:1, :1]) == 1
+
+
+@pytest.mark.parametrize("device", ["T4", "H100", "MI300X"])
+@pytest.mark.parametrize(("dtype", "acc"), [("f16", "bf16"), ("e2m1", "f16"), ("e2m1", "f32")])
+def test_every_type_offered_as_a_remedy_works(device, dtype, acc):
+    asked = {"dtype": dtype, "acc": acc, "device": device}
+    with pytest.raises(mc.Unsupported) as caught:
+        mc.explain(ones(8, 8), ones(8, 8), **asked)
+    remedies = str(caught.value).partition("What would work: ")[2].split(", ")
+    changes = [dict(re.findall(r'(\w+)="(\w+)"', each)) for each in remedies if '="' in each]
+    assert changes
+    for change in changes:
+        assert mc.explain(ones(8, 8), ones(8, 8), **asked | change).instruction
