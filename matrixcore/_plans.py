@@ -1,6 +1,8 @@
 """`Plan`: what will run and why, and the cheapest way to run it again."""
 
+import sys
 from collections import Counter
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -202,7 +204,8 @@ def explain(
 ) -> Plan:
     """The plan that `mma` would use for these arguments. Nothing is computed.
 
-    With a `stride`, `padding` or `dilation`, it is `conv2d`'s plan for images `a` and filters `b`.
+    With a `stride`, `padding` or `dilation`, it is `conv2d`'s plan for images `a`, filters `b`
+    and the bias `c`.
     """
     refuse_lazy("explain", a, b, c, out, scale_a, scale_b)
     window = None
@@ -213,7 +216,9 @@ def explain(
         *(dtype, acc, out_dtype, activation, device, instruction),
         *(reproducible, fast_accum, fallback, window),
     )
-    found = Invocation.of(options, Arguments(a, b, c, out, scale_a, scale_b, alpha, beta))
+    # Nothing is computed, so a tensor may need gradients.
+    with sys.modules["torch"].no_grad() if sys.modules.get("torch") else nullcontext():
+        found = Invocation.of(options, Arguments(a, b, c, out, scale_a, scale_b, alpha, beta))
     uploads = tuple(name for name in found.arrays if found.transfers and name != "out")
     if out is not None:
         found.options = found.options._replace(out_dtype=found.call.request.result.dtype)

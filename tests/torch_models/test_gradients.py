@@ -186,6 +186,12 @@ def test_only_what_the_backward_pass_reads_is_kept():
         result.sum().backward()
 
 
+def test_explain_takes_tensors_that_need_gradients():
+    x, w = whole(8, 16), whole(4, 16)
+    found = mc.explain(x, w.T, device="H100")
+    assert str(found) == str(mc.explain(x.detach(), w.detach().T, device="H100"))
+
+
 X, PLAIN = whole(4, 4), whole(4, 4, grad=False)
 
 
