@@ -24,6 +24,11 @@ class Point(NamedTuple):
 
 def read_points(path: Path) -> list[Point]:
     results = Results.read(path)
+    if results.is_emulated:
+        raise InvalidValue(
+            f"{path} holds the emulator's times, which say nothing of the {results.device}. "
+            "Run `matrixcore bench --json` on the card itself."
+        )
     try:
         product = _table.product_named(results.device)
         device = Device(results.device, "described", "", results.arch, results.backend)

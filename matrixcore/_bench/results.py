@@ -99,6 +99,10 @@ class Results:
         today = datetime.now(UTC).date().isoformat()
         return cls(device.name, device.arch, device.backend, suite, today, versions, [], [])
 
+    @property
+    def is_emulated(self) -> bool:
+        return self.backend == "emulated"
+
     def summaries(self) -> Iterator[Summary]:
         """Each class's ratios. The targets are against cuBLAS."""
         for group in dict.fromkeys(each.group for each in self.measurements):

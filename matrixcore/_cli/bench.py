@@ -36,6 +36,12 @@ def _choose(what: str, name: str, known: Sequence[str]) -> str:
     return name
 
 
+def _given(**options: object) -> list[str]:
+    """Those that were set, as they are typed."""
+    names = (name for name, value in options.items() if value)
+    return ["sizes" if name == "sizes" else f"--{name.replace('_', '-')}" for name in names]
+
+
 def _run(device: Device, results: Results, items: Sequence[Item], fallback: bool) -> None:
     for number, each in enumerate(items, 1):
         print(f"[{number}/{len(items)}] {each.op}", file=sys.stderr, flush=True)
@@ -67,7 +73,8 @@ def _row(each: Measurement) -> tuple[str, ...]:
 
 
 def _print(results: Results) -> None:
-    print_paragraph(f"{results.device} ({results.arch}), {results.date}")
+    where = ", emulated on the CPU" * results.is_emulated
+    print_paragraph(f"{results.device} ({results.arch}){where}, {results.date}")
     headings = ("class", "type, B", "M×N×K", "time", "Top/s", "roof", "ratio")
     print_table(headings, map(_row, results.measurements), right=headings[3:])
     if peer := next((each.peer for each in results.measurements if each.peer), None):
@@ -95,35 +102,50 @@ def command(
         list[str] | None, typer.Argument(help="Such as 4096x4096x1024. Default: the suite.")
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="The type, for your own sizes.")] = None,
-    b_layout: Annotated[str, typer.Option("--b-layout", help="row, or col for x @ w.T.")] = "row",
-    batch: Annotated[int, typer.Option(min=1, help="How many products.")] = 1,
+    b_layout: Annotated[
+        str | None, typer.Option("--b-layout", help="row (the default), or col for x @ w.T.")
+    ] = None,
+    batch: Annotated[int | None, typer.Option(min=1, help="How many products.")] = None,
     instruction: Annotated[str | None, typer.Option(help="Pin a family or a name.")] = None,
     reproducible: Annotated[bool, typer.Option("--reproducible")] = False,
     fallback: Annotated[bool, typer.Option("--fallback")] = False,
-    suite: Annotated[str, typer.Option(help="main or held-out.")] = "main",
+    suite: Annotated[str | None, typer.Option(help="main (the default) or held-out.")] = None,
     only: Annotated[list[str] | None, typer.Option(help="Only this class of the suite.")] = None,
     show: Annotated[Path | None, typer.Option(help="Print stored results instead.")] = None,
     device: DeviceOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Check and time products, beside the vendor's library where PyTorch is installed."""
+    own = _given(sizes=sizes, dtype=dtype, b_layout=b_layout, batch=batch, instruction=instruction)
+    of_suite = _given(suite=suite, only=only)
+    how = _given(reproducible=reproducible, fallback=fallback, device=device)
+    if show and (unused := own + of_suite + how):
+        raise InvalidValue(
+            f"--show prints the whole file, and runs nothing. Leave out {unused[0]}."
+        )
+    if own and of_suite:
+        raise InvalidValue(
+            f"A suite fixes its own products, so {of_suite[0]} cannot go with {own[0]}. "
+            "Leave one out."
+        )
     if show:
         results = Results.read(show)
     else:
         target = resolve_device(device)
         ensure_usable(target)
         on_cpu = target.backend in ("cpu", "emulated")
-        if sizes or dtype or (on_cpu and not only):
+        if own or (on_cpu and not of_suite):
             shapes = [parse_shape(text)[0] for text in sizes or _CPU_SIZES]
             if 0 in (size for shape in shapes for size in shape):
                 raise InvalidValue("An empty product cannot be timed. Give sizes of 1 or more.")
             fed = types_on(target, dtype or ("f32" if on_cpu else "f16"), None).a
-            items = [item("custom", fed, b_layout, shape, batch, instruction) for shape in shapes]
+            layout, count = b_layout or "row", batch or 1
+            items = [item("custom", fed, layout, shape, count, instruction) for shape in shapes]
             results = Results.start(target, None)
         else:
             groups = [_choose("class", name, list(TARGETS)) for name in only or TARGETS]
-            chosen = SUITES[_choose("suite", suite, list(SUITES))]
-            items = [each for each in chosen if each.group in groups]
+            suite = _choose("suite", suite or "main", list(SUITES))
+            items = [each for each in SUITES[suite] if each.group in groups]
             results = Results.start(target, suite)
         items = [replace(x, op=replace(x.op, reproducible=reproducible)) for x in items]
         _run(target, results, items, fallback)

@@ -60,12 +60,28 @@ def test_other_files_are_refused(capsys, tmp_path, content, message):
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [(["--only", "skiny"], "'skinny'"), (["0x4x4"], "empty"), (["-d", "T4"], "only described")],
+    [
+        (["--only", "skiny"], "'skinny'"),
+        (["--suite", "held"], "'held-out'"),
+        (["0x4x4"], "empty"),
+        (["-d", "T4"], "only described"),
+        (["--only", "tiny", "--batch", 4], "--only cannot go with --batch"),
+        (["8x8x8", "--suite", "held-out"], "--suite cannot go with sizes"),
+        (["--show", STORED, "--only", "tiny"], "Leave out --only"),
+    ],
 )
 def test_bad_arguments(capsys, words, message):
     code, _, error = bench(capsys, "-d", "cpu", *words)
     assert code == 2
     assert message in error
+
+
+def test_the_emulators_times_do_not_pass_for_the_cards(capsys, tmp_path):
+    stored = tmp_path / "run.json"
+    stored.write_text(bench(capsys, "16x16x16", "--dtype", "f16", "-d", "emulated:T4", "--json")[1])
+    assert "emulated on the CPU" in bench(capsys, "--show", stored)[1]
+    assert _cli.main(["roofline", "--results", str(stored)]) == 2
+    assert "emulator's times" in capsys.readouterr().err
 
 
 def test_both_suites_cover_every_class_and_share_no_product():
