@@ -7,13 +7,13 @@ another PyTorch may lack them.
 from typing import Any
 
 import torch
-import torch.fx
+from torch import fx
 
 from matrixcore._errors import Unsupported
 
 _forward_ad = torch.autograd.forward_ad
 _is_jit_tracing = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
-_fx = getattr(torch.fx, "_symbolic_trace", None)
+_fx = getattr(fx, "_symbolic_trace", None)
 
 
 def may_be_active() -> bool:

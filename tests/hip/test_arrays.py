@@ -6,6 +6,7 @@ of a simulated one. JAX's arrays come through DLPack.
 
 import math
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
@@ -77,6 +78,10 @@ def rocm_torch():
     torch.version.hip = "6.4"
     torch._C._cuda_getCurrentRawStream = {GPU: STREAM}.get
     del torch._C._dynamo  # a PyTorch without the fast guards
+    torch._C._is_tracing = lambda: False
+    torch.autograd.forward_ad._current_level = -1
+    torch.fx._symbolic_trace._is_fx_tracing_flag = False
+    torch.no_grad = nullcontext
     torch.empty = lambda shape, dtype, device: Tensor(shape, dtype)
     return torch
 
@@ -95,7 +100,9 @@ def array_class(request, simulated, monkeypatch):
     monkeypatch.setattr(_arrays, adapter, None, raising=False)
     _arrays._adapter.cache_clear()
     with mock.patch.dict(sys.modules, {kind.__module__: make_library()}):
-        sys.modules.pop(f"{_arrays.__name__}.{adapter}", None)
+        for name in (adapter, "torch_modes"):
+            sys.modules.pop(f"{_arrays.__name__}.{name}", None)
+        sys.modules.pop("torch._dynamo", None)  # another test's, from the real PyTorch
         yield kind
     _arrays._adapter.cache_clear()
 
