@@ -21,6 +21,7 @@ from matrixcore._selection import ENVIRONMENT_VARIABLE, Choice, chosen, device_a
 from matrixcore._spellings import parse_exact_type, parse_pair
 from matrixcore._stating import make_request
 from matrixcore._table import Instruction
+from matrixcore._untraced import breaks_graph
 from matrixcore._views import View
 from matrixcore.torch import _gradients
 from matrixcore.torch._product import (
@@ -164,14 +165,11 @@ def multiply(product: Product, tensors: Tensors) -> Any:
     return _call(choice, product, tensors)
 
 
-def _dispatch(options: Any, *arguments: Any) -> Any:
+@breaks_graph
+def untraced(options: Any, *arguments: Any) -> Any:
+    """A call that the operator cannot take."""
     context = options, chosen.get(), os.environ.get(ENVIRONMENT_VARIABLE)
     return dispatch(context, options, *arguments)
-
-
-def untraced(options: Any, *arguments: Any) -> Any:
-    """A call that the operator cannot take, which breaks the graph."""
-    return torch.compiler.disable(_dispatch)(options, *arguments)
 
 
 def traced_mma(options: Any, *arguments: Any) -> Any:
