@@ -2,12 +2,12 @@
 
 import os
 from numbers import Integral
-from sys import modules
 from typing import Any
 
 from matrixcore._dispatch import dispatch
 from matrixcore._errors import Unsupported, shown
 from matrixcore._selection import ENVIRONMENT_VARIABLE, chosen
+from matrixcore._untraced import has_compiler, is_traced
 from matrixcore._windows import parse_window
 
 
@@ -55,7 +55,7 @@ def conv2d(
         dtype, acc, out_dtype, activation, device, instruction, reproducible, fast_accum, fallback,
         parse_window(stride, padding, dilation),
     )  # fmt: skip
-    if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling() is True:
+    if has_compiler() and is_traced():
         from matrixcore.torch._compiled import untraced
 
         return untraced(options, x, w, bias, out, None, None, alpha, 1)

@@ -1,7 +1,7 @@
 """Running a call, and the short path that repeats it on GPU arrays."""
 
-import sys
 from collections.abc import Callable, Hashable
+from sys import modules
 from typing import Any, NamedTuple
 
 from matrixcore._arrays import BlockScale, Packed, Sparse24, StreamLibrary, unlabelled
@@ -12,7 +12,7 @@ from matrixcore._invocation import Arguments, Invocation
 from matrixcore._lazy import is_lazy, lazy_product, refuse_lazy
 from matrixcore._places import HOST
 from matrixcore._request import Options
-from matrixcore._untraced import breaks_graph
+from matrixcore._untraced import breaks_graph, has_compiler, is_watched
 
 _MOST_CALLS = 512
 _Peek = Callable[[Any], tuple[Hashable, int]]
@@ -32,8 +32,8 @@ _peeks = dict(_LABELLED)
 
 def _needs_gradients(given: Arguments) -> bool:
     for each in given[:6]:
-        if getattr(unlabelled(each), "requires_grad", None) is True and "torch" in sys.modules:
-            return bool(sys.modules["torch"].is_grad_enabled())
+        if getattr(unlabelled(each), "requires_grad", None) is True and "torch" in modules:
+            return bool(modules["torch"].is_grad_enabled())
     return False
 
 
@@ -54,9 +54,11 @@ class Dispatcher:
 
     def run(
         self, context: Hashable, options: Any, a: Any, b: Any, c: Any, out: Any,
-        scale_a: Any, scale_b: Any, alpha: Any, beta: Any,
+        scale_a: Any, scale_b: Any, alpha: Any, beta: Any, *, is_hidden: bool = False,
     ) -> Any:  # fmt: skip
         """`context` is whatever else decides the call, and `options` has `Options`' fields."""
+        if has_compiler() and not is_hidden and is_watched():
+            return self._run_hidden(context, options, a, b, c, out, scale_a, scale_b, alpha, beta)
         call, library, last_form, recognise = self._last
         key = addresses = None
         at_scale_a = at_scale_b = 0
@@ -113,6 +115,10 @@ class Dispatcher:
         given = Arguments(a, b, c, out, scale_a, scale_b, alpha, beta)
         return self._run_first(key, Options(*options), given)
 
+    @breaks_graph
+    def _run_hidden(self, *arguments: Any) -> Any:
+        return self.run(*arguments, is_hidden=True)
+
     def _run_first(self, key: Any, options: Options, given: Arguments) -> Any:
         if self._check:
             refuse_lazy("A Plan", *given)
@@ -124,7 +130,6 @@ class Dispatcher:
             return lazy_product(options, given)
         return self._invoke(key, options, given)
 
-    @breaks_graph
     def _invoke(self, key: Any, options: Options, given: Arguments) -> Any:
         invocation = Invocation.of(options, given)
         if self._check:

@@ -1,11 +1,11 @@
 """`mma`."""
 
 import os
-from sys import modules
 from typing import Any
 
 from matrixcore._dispatch import dispatch
 from matrixcore._selection import ENVIRONMENT_VARIABLE, chosen
+from matrixcore._untraced import has_compiler, is_traced
 
 
 def mma(
@@ -53,7 +53,7 @@ def mma(
     options = (
         dtype, acc, out_dtype, activation, device, instruction, reproducible, fast_accum, fallback
     )  # fmt: skip
-    if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling() is True:
+    if has_compiler() and is_traced():
         from matrixcore.torch._compiled import traced_mma
 
         return traced_mma(options, a, b, c, out, scale_a, scale_b, alpha, beta)

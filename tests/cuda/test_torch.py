@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -140,3 +141,35 @@ def test_a_converted_model_compiles_whole(dtype):
     x = normal(4, 50, 128)
     found = outputs(torch.compile(twin, fullgraph=True, backend="aot_eager"), x)
     assert max(map(error, found, outputs(twin, x))) < 2**-8
+
+
+def packed(x):
+    return mc.Packed(x.view(torch.uint16), "bf16")
+
+
+OUTSIDE_THE_GRAPH = {
+    "plan": lambda plan, x: plan(x, x),
+    "plan with out": lambda plan, x: plan(x, x, out=torch.empty_like(x, dtype=torch.float32)),
+    "plan with no plain tensor": lambda plan, x: plan(packed(x), packed(x)),
+    "no plain tensor": lambda _, x: mc.mma(packed(x), packed(x)),
+    "quantize": lambda _, x: mc.quantize(x, "i8", block="row")[0],
+    "conv2d": lambda _, x: mc.conv2d(x[None], x[None, None, :3, :3]),
+}
+
+
+@pytest.mark.parametrize("call", OUTSIDE_THE_GRAPH.values(), ids=list(OUTSIDE_THE_GRAPH))
+def test_the_compiler_stays_out_of_a_repeated_call(gpu, call):
+    plan = mc.plan(mc.Op((64, 64, 64), "bf16"), gpu)
+
+    def function(x):
+        return call(plan, x + 1) + 1
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend="eager")
+    for seed in range(4):
+        x = whole(64, 64, seed=seed, dtype=torch.bfloat16, grad=False)
+        assert torch.equal(compiled(x), function(x))
+    seen = filter(None, (each() for each in torch._dynamo.convert_frame.input_codes.seen))
+    offered = {Path(code.co_filename).name for code in seen}
+    assert Path(__file__).name in offered
+    assert not offered & {"torch_arrays.py", "_call.py", "launching.py"}

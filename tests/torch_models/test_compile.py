@@ -113,6 +113,22 @@ def test_the_compiler_leaves_our_numpy_code_alone(function):
     assert torch.equal(torch.compile(function, backend="aot_eager")(x), function(x))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [*HOST_WORK.values(), lambda x: mc.mma(x, x), lambda x: mc.conv2d(x[None], x[None, None])],
+    ids=[*HOST_WORK, "mma", "conv2d"],
+)
+def test_the_compiler_never_walks_the_loaded_modules(function, monkeypatch):
+    """It fails if anything is imported while it does."""
+    builder = torch._dynamo.variables.builder.VariableBuilder
+    seen, wrap = set(), builder._wrap
+    monkeypatch.setattr(builder, "_wrap", lambda self, x: (seen.add(id(x)), wrap(self, x))[1])
+    x = whole(4, 4, dtype=torch.bfloat16, grad=False)
+    torch.compile(function, backend="eager")(x)
+    assert id(x) in seen
+    assert id(sys.modules) not in seen
+
+
 def test_numpy_arrays_in_compiled_code_stay_numpy_arrays():
     found = torch.compile(lambda x: mc.mma(x, x), backend="eager")(np.ones((2, 2), np.float32))
     assert (type(found), found.tolist()) == (np.ndarray, [[2, 2], [2, 2]])
