@@ -1,7 +1,7 @@
 """PyTorch tensors."""
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
@@ -19,7 +19,19 @@ from matrixcore._views import View
 _is_grad_enabled = torch.is_grad_enabled
 # `torch.cuda.current_stream()` builds an object, which costs more than a launch.
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-_increment_version = torch.autograd.graph.increment_version
+
+
+def _version_counter() -> Callable[[tuple[Any]], None]:
+    """The private function is quicker, but not every PyTorch has one that takes a tuple."""
+    try:
+        increment: Callable[[tuple[Any, ...]], None] = torch._C._increment_version
+        increment(())
+    except (AttributeError, TypeError):
+        return lambda tensors: torch.autograd.graph.increment_version(*tensors)
+    return increment
+
+
+_increment_versions = _version_counter()
 
 
 @cache
@@ -122,4 +134,4 @@ class TorchLibrary(StreamLibrary):
         return handle
 
     def mark_written(self, out: Any) -> None:
-        _increment_version(out)
+        _increment_versions((out,))

@@ -215,3 +215,20 @@ X, PLAIN = whole(4, 4), whole(4, 4, grad=False)
 def test_what_has_no_backward_pass_is_refused(call, message):
     with pytest.raises(mc.MatrixCoreError, match=message):
         call()
+
+
+def test_a_write_is_counted_where_pytorch_takes_one_tensor_at_a_time(monkeypatch):
+    from matrixcore._arrays import torch_arrays
+
+    counted = []
+
+    def take_one(tensor):
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError
+        counted.append(tensor)
+
+    monkeypatch.setattr(torch._C, "_increment_version", take_one)
+    monkeypatch.setattr(torch.autograd.graph, "increment_version", take_one)
+    monkeypatch.setattr(torch_arrays, "_increment_versions", torch_arrays._version_counter())
+    out = mc.mma(torch.ones(2, 2), torch.ones(2, 2), out=torch.empty(2, 2))
+    assert [each is out for each in counted] == [True]

@@ -18,7 +18,7 @@ _CONFIG = struct.Struct("7IPPI4x")
 class _Launch:
     def __init__(self, step: Step, function: int, overlaps_launches: bool) -> None:
         self._step = step
-        self._function = ctypes.c_void_p(function)
+        self._function = ctypes.c_void_p.from_param(function)
         self._packer = Packer(step.arguments)
         attributes = [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, step.cluster, 1, 1)] * (step.cluster > 1)
         # The kernel may start while the one before it ends; it waits before it touches memory.
@@ -34,7 +34,8 @@ class _Launch:
             *(ctypes.addressof(self._attributes), self._attribute_count),
         )
         parameters = (ctypes.c_char_p * 1)(bytes(self._packer.pack(bindings)))
-        return config, self._function, parameters, None
+        # Converted here, or ctypes would do it on every launch. Each keeps its memory alive.
+        return ctypes.c_char_p.from_param(config), self._function, ctypes.byref(parameters), None
 
 
 class CudaProgram:
@@ -55,7 +56,8 @@ class CudaProgram:
             self._switches_context |= switched
             return [each.bind(bindings, stream) for each in self._launches]
 
-    def __call__(self, *call: Any) -> None:
+    def launch(self, *call: Any) -> None:
+        """The `Program`. A bound method is quicker to call than an object."""
         for arguments in self._bound[call]:
             # Asking for the context before every launch would cost a tenth of the launch. Should
             # it change after the first call, the driver refuses, and the launch is tried again.

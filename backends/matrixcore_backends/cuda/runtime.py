@@ -111,7 +111,7 @@ class CudaRuntime(Runtime):
     def program(self, steps: Sequence[Step]) -> Program:
         loaded = [(step, self._function(step.kernel)) for step in steps if step.kernel]
         overlaps = "dependent_launch" in self._arch.features
-        return CudaProgram(loaded, overlaps, self._activated)
+        return CudaProgram(loaded, overlaps, self._activated).launch
 
     def quantizer(self, job: Quantization) -> tuple[Program, int]:
         schedule = quantizing.schedule(PORTABLE.folder, job)
