@@ -29,7 +29,7 @@ a = torch.randn(4096, 4096, device=sys.argv[1], dtype=torch.bfloat16)
 out = torch.empty_like(a)
 torch.cuda.synchronize()
 called = time.perf_counter()
-matrixcore.mma(a, a, out=out)
+matrixcore.mma(a, a, out=out, activation=sys.argv[2] or None)
 torch.cuda.synchronize()
 print(json.dumps([time.perf_counter() - called, imported - start]))
 """
@@ -58,9 +58,13 @@ def _first_calls(device: Device) -> Iterator[Overhead]:
     with tempfile.TemporaryDirectory() as cache:
         # The driver's own cache would hide the compiler's time.
         changes = {"MATRIXCORE_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
-        for name in ("first call of a new kernel", "first call in a later process"):
+        for name, activation in (
+            ("first call of a new kernel", ""),
+            ("first call of a new kernel with GELU", "gelu"),
+            ("first call in a later process", ""),
+        ):
             child = subprocess.run(
-                [sys.executable, "-c", _FIRST_CALL, device.spec],
+                [sys.executable, "-c", _FIRST_CALL, device.spec, activation],
                 env=os.environ | changes,
                 capture_output=True,
                 text=True,

@@ -105,8 +105,8 @@ class BlockFactors:
 
     @classmethod
     def of(cls, scale: Scale | None, stage_k: int) -> "BlockFactors":
-        if scale is None:
-            return cls(ABSENT, Divisor.of(2**31), Divisor.of(1))
+        if scale is None:  # one block, which never ends
+            return cls(ABSENT, Divisor.of(2**31), Divisor.of(2**31))
         lines = scale.lines if scale.values.row_stride else 2**31
         stages = ceil_div(scale.depth or 1, stage_k)
         return cls(Strided.of(scale.values), *(Divisor.of(min(x, 2**31)) for x in (lines, stages)))
@@ -187,6 +187,11 @@ class Epilogue:
             bool(problem.c or rows.data or columns.data or activation),
             Gate.of(activation),
         )
+
+    @property
+    def fuses(self) -> bool:
+        """Whether the sums meet a scale or an activation."""
+        return bool(self.row_scales.data or self.column_scales.data or self.gate.kind)
 
 
 @dataclass(frozen=True)

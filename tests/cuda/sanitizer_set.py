@@ -88,6 +88,7 @@ def feature_trials(gpu):
     if gpu.arch == "sm_90":
         for trial in (
             replace(blocks, types=fp8, shape=(270, 264, 300), scale_b=(128, 128)),
+            replace(blocks, types=fp8, shape=(270, 264, 1024), activation="relu"),
             replace(plain, sparse=True, shape=(270, 264, 300)),
         ):
             for pair in ((2, 1), (1, 2))[: 1 if trial.sparse else 2]:

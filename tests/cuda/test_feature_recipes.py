@@ -1,6 +1,7 @@
 """Every recipe for scales, activations, 2:4 matrices and convolutions, run on a Hopper GPU."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -11,6 +12,7 @@ from matrixcore._problem import Types
 from matrixcore._routes import types_of
 from matrixcore.testing._conv_trial import ConvTrial
 from matrixcore.testing._trial import Trial
+from matrixcore_backends.cuda.hopper import launches
 from tests.cuda.test_every_recipe import few_units
 from tests.forcing import run_every_candidate
 
@@ -84,6 +86,29 @@ def test_sparse_on_other_generations(planned_for, arch, name):
 def test_block_scaled_tiles(hopper, name, changes):
     trial = Trial(few_units(hopper), usual(name), SHAPE, instruction="wgmma")
     assert all(recipe.block_scaled for recipe in run_every_candidate(replace(trial, **changes)))
+
+
+@pytest.mark.parametrize(
+    ("changes", "runs"),
+    [
+        ({"a_batch": (2,)}, (True, False)),
+        ({"scales": "col", "scale_b": (128, 1)}, (False, True)),
+        ({"scales": "offset"}, (False, False)),
+        ({"scale_a": (1, 256)}, (False, False)),
+        ({"shape": (333, 401, 1280), "scales": "padded_row"}, (False, False)),
+    ],
+    ids=["of a", "of b", "unaligned", "deep blocks", "ragged"],
+)
+def test_block_scales_come_in_runs_where_they_can(hopper, changes, runs):
+    trial = Trial(few_units(hopper), usual("e4m3"), (333, 401, 1000), instruction="wgmma")
+    with mock.patch.object(launches, "Step", wraps=launches.Step) as step:
+        run_every_candidate(replace(trial, **BY_BLOCKS | changes))
+    assert {call.args[-1].has_runs for call in step.call_args_list} == {runs}
+
+
+def test_a_split_k_may_keep_the_runs_whole_or_break_them(hopper):
+    trial = Trial(hopper, usual("e4m3"), (200, 141, 28 * 128), **BY_BLOCKS)
+    assert {6, 7} <= {recipe.split_k for recipe in run_every_candidate(trial, keep=is_split)}
 
 
 @pytest.mark.parametrize(

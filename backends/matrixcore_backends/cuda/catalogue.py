@@ -1,6 +1,7 @@
 """Every kernel that the backend can ask for, so that all of them can be compiled and checked."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from matrixcore._codegen import quantizing, tiny
 from matrixcore._table import Architecture, Instruction
@@ -14,4 +15,5 @@ def kernels(arch: Architecture) -> Iterator[tuple[Kernel, Instruction | None]]:
     yield from PORTABLE.kernels(arch)
     yield from tiny.kernels(PORTABLE, arch)
     yield from ((kernel, None) for kernel in quantizing.kernels(PORTABLE.folder))
-    yield from {hopper.kernel(arch, x): x.instruction for x in hopper.variants(arch)}.items()
+    kinds = product(hopper.variants(arch), (False, True))
+    yield from {hopper.kernel(arch, x, fuses): x.instruction for x, fuses in kinds}.items()

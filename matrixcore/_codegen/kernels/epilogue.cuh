@@ -1,6 +1,7 @@
 // From sums to results, for any strides, alignment and type:
 // activation(fma(alpha, round(sum * round(scale_a * scale_b)), round(beta * c))).
-// Types are chosen at run time, once for each run of elements.
+// Types are chosen at run time, once for each run of elements. Without `kFuses`, the code for
+// scales and activations is left out.
 #include "activation.cuh"
 #include "strided.cuh"
 
@@ -119,11 +120,11 @@ DEVICE void scale_run(const Epilogue& e, const Destination& to, Value (&values)[
 template <class Value>
 constexpr Type kTypeOf = kSame<Value, double> ? kF64 : kSame<Value, int> ? kI32 : kF32;
 
-template <class Value, int kCount>
+template <bool kFuses, class Value, int kCount>
 DEVICE void add_extras(const Epilogue& e, const Destination& to, Value (&values)[kCount], Run run) {
   constexpr Type kOwn = kTypeOf<Value>;
   const Value alpha = coefficient<Value>(e.alpha), beta = coefficient<Value>(e.beta);
-  if constexpr (kOwn != kI32) {
+  if constexpr (kFuses && kOwn != kI32) {
     if (has_scales(e)) scale_run(e, to, values, run);
   }
   if (e.c.data) {
@@ -137,14 +138,14 @@ DEVICE void add_extras(const Epilogue& e, const Destination& to, Value (&values)
   } else {
     UNROLL for (Value& value : values) value = multiply(alpha, value);
   }
-  activate<Value>(values, e.gate);
+  if constexpr (kFuses) activate<Value>(values, e.gate);
 }
 
-template <class Value, int kCount>
+template <bool kFuses, class Value, int kCount>
 DEVICE void finish_in(const Epilogue& e, const Destination& to, Value (&values)[kCount], Run run) {
   constexpr Type kOwn = kTypeOf<Value>;
   if (e.has_extras) {
-    add_extras(e, to, values, run);
+    add_extras<kFuses>(e, to, values, run);
   } else {
     UNROLL for (Value& value : values) value = multiply(coefficient<Value>(e.alpha), value);
   }
@@ -169,26 +170,27 @@ template <int kCount> DEVICE void unscale(const Destination& to, float (&sums)[k
   }
 }
 
-template <bool kMayBeSplit, class Sum, int kCount>
+template <bool kMayBeSplit, bool kFuses = true, class Sum, int kCount>
 DEVICE void finish(const Epilogue& e, const Destination& to, Sum (&sums)[kCount], Run run) {
   if constexpr (kSame<Sum, int>) {
     if (!e.is_integer) {
       float values[kCount];
       UNROLL for (int i = 0; i < kCount; ++i) values[i] = float(sums[i]);
-      return finish_in(e, to, values, run);
+      return finish_in<kFuses>(e, to, values, run);
     }
   }
   if constexpr (kMayBeSplit && kSame<Sum, float>) {
     if (e.row_exponents.data) unscale(to, sums, run);
   }
-  finish_in(e, to, sums, run);
+  finish_in<kFuses>(e, to, sums, run);
 }
 
 // A warp's sums pass through shared memory in pieces, so that its lanes write neighbouring
 // elements whatever the registers' layout. The pitch keeps the writes off each other's banks.
 constexpr int kPieceColumns = 32, kPiecePitch = 40;
 
-template <Type kStaged, int kRows, bool kMayBeSplit, int kColumns = kPieceColumns>
+template <Type kStaged, int kRows, bool kMayBeSplit, bool kFuses = true,
+          int kColumns = kPieceColumns>
 DEVICE void write_piece(const Epilogue& e, const Destination& to, const char* piece, int row,
                         int column, int columns, int lane) {
   using Staged = Element<kStaged>;
@@ -213,6 +215,6 @@ DEVICE void write_piece(const Epilogue& e, const Destination& to, const char* pi
       UNROLL for (int i = 0; i < kRun; ++i) sums[i] = Staged::read(run.at[i]);
     }
     const int count = smaller(kRun, is_down ? rows_left - r : columns_left - c);
-    finish<kMayBeSplit>(e, to, sums, {row + r, column + c, is_down, (1u << count) - 1});
+    finish<kMayBeSplit, kFuses>(e, to, sums, {row + r, column + c, is_down, (1u << count) - 1});
   }
 }

@@ -43,7 +43,8 @@ DEVICE void multiply_pair(const Arguments& args, u32 matrix, const char* pair, c
         stage_sums(staged + j * Instruction::n * sizeof(float), sums[i][j], lane);
     }
     warp_barrier();
-    write_piece<kF32, 16, false, kTileN>(args.epilogue, to, staged, 16 * piece, 0, kTileN, lane);
+    write_piece<kF32, 16, false, true, kTileN>(args.epilogue, to, staged, 16 * piece, 0, kTileN,
+                                               lane);
     warp_barrier();
   }
 }

@@ -7,12 +7,12 @@ from matrixcore._codegen.arguments import BlockFactors, Epilogue, Strided, Taps,
 from matrixcore._codegen.feeding import STAGE_BYTES
 from matrixcore._hardware import architecture_of
 from matrixcore._machine import machine_of
-from matrixcore._problem import ceil_div, round_up
+from matrixcore._problem import Scale, ceil_div, round_up
 from matrixcore._table import Instruction
 from matrixcore.backend import Device, DType, Feed, Operand, Problem, Recipe, Schedule, Step
 from matrixcore_backends.cuda.hopper import shared_memory
 from matrixcore_backends.cuda.hopper.shared_memory import BOX_LINES, output_box_bytes
-from matrixcore_backends.cuda.hopper.sources import arguments_type, kernel
+from matrixcore_backends.cuda.hopper.sources import RUN_STAGES, arguments_type, kernel
 from matrixcore_backends.cuda.tensor_maps import TensorMapSpec
 from matrixcore_backends.cuda.warp_level import FOLDER
 
@@ -52,6 +52,16 @@ def _cache_policies(problem: Problem, recipe: Recipe, extent: tuple[int, int, in
         written > _CACHE_BYTES,
     )
     return [_EVICT_FIRST if passes else _EVICT_NORMALLY for passes in passing]
+
+
+def _has_runs(scale: Scale | None, stage_k: int, tiling: Tiling) -> bool:
+    """Whether a line has a factor for each stage, in whole and aligned runs."""
+    return (
+        scale is not None
+        and scale.depth == stage_k
+        and scale.values.has_aligned_rows()
+        and tiling.stages % RUN_STAGES == tiling.stages_per_split % RUN_STAGES == 0
+    )
 
 
 def _rounds(row: Instruction, feed: Feed) -> bool:
@@ -128,13 +138,15 @@ def schedule(device: Device, problem: Problem, recipe: Recipe) -> Schedule:
         if row.sparse:
             values.append(Strided.of(ready.a))
         elif recipe.block_scaled:
-            values.append(tuple(BlockFactors.of(x, tile.k) for x in (ready.scale_a, ready.scale_b)))
+            scales = ready.scale_a, ready.scale_b
+            values.append(tuple(BlockFactors.of(each, tile.k) for each in scales))
+            values.append(tuple(_has_runs(each, tile.k, tiling) for each in scales))
         arguments = arguments_type(recipe)(*values)
         # The fewest clusters that need no more waves.
         clusters = ceil_div(tiling.count, ceil_div(tiling.count, at_once))
         shared_bytes = shared_memory.total_bytes(arch, recipe)
         blocks, size = clusters * down * across, down * across
-        code = kernel(arch, recipe)
+        code = kernel(arch, recipe, epilogue.fuses)
         return Step(f"multiply: {recipe}", code, blocks, _THREADS, shared_bytes, size, arguments)
 
     return scheduling.schedule(FOLDER, problem, recipe, main_step)

@@ -24,6 +24,8 @@ from matrixcore_backends.cuda.warp_level import (
     sum_constraint,
 )
 
+RUN_STAGES = 4  # whose block scales fill one 16-byte load
+
 
 @dataclass(frozen=True)
 class WgmmaArguments:
@@ -54,6 +56,7 @@ class SparseArguments(WgmmaArguments):
 @dataclass(frozen=True)
 class ScalingArguments(WgmmaArguments):
     factors: Annotated[tuple[BlockFactors, ...], 2]
+    has_runs: Annotated[tuple[I32, ...], 2]  # whether each side's can be loaded in runs
 
 
 def arguments_type(recipe: Recipe) -> type:
@@ -85,12 +88,14 @@ def _instruction_source(row: Instruction, recipe: Recipe) -> str:
     )
 
 
-def kernel(arch: Architecture, recipe: Recipe) -> Kernel:
-    return _kernel(arch, replace(recipe, split_k=1, cluster=(1, 1), swapped=False, channel_step=0))
+def kernel(arch: Architecture, recipe: Recipe, fuses: bool) -> Kernel:
+    """Only with `fuses` can it apply scales and activations, whose code is slow to compile."""
+    launched_alike = replace(recipe, split_k=1, cluster=(1, 1), swapped=False, channel_step=0)
+    return _kernel(arch, launched_alike, fuses)
 
 
 @lru_cache(maxsize=256)
-def _kernel(arch: Architecture, recipe: Recipe) -> Kernel:
+def _kernel(arch: Architecture, recipe: Recipe, fuses: bool) -> Kernel:
     row, tile = recipe.instruction, recipe.tile
     assert row
     assert tile
@@ -104,6 +109,8 @@ def _kernel(arch: Architecture, recipe: Recipe) -> Kernel:
         "kKMajorB": recipe.b.k_major,
         "kPromotes": recipe.promote_every is not None,
         "kBlockScaled": recipe.block_scaled,
+        "kFuses": fuses,
+        "kRunStages": RUN_STAGES,
         "kIsSparse": row.sparse,
         "kMayConvolve": recipe.a.k_major and recipe.b.k_major and not is_special,
         "kSlabs": slabs(arch, recipe),
@@ -113,5 +120,5 @@ def _kernel(arch: Architecture, recipe: Recipe) -> Kernel:
     terms = splitting.terms_source(recipe.pieces, STAGE_BYTES // row.a.itemsize, unit_shape(row)[2])
     config = constants(values) + terms + _instruction_source(row, recipe)
     config += f'#include "wgmma_{"sparse" if row.sparse else "dense"}.cuh"\n'
-    name = f"mc_{label_of(row)}_{variant_label(recipe)}"
+    name = f"mc_{label_of(row)}_{variant_label(recipe)}{'_fused' * fuses}"
     return assemble(FOLDER, "wgmma.cu", name, arguments_type(recipe), config)

@@ -90,8 +90,15 @@ DEVICE void load_bytes(u32 to, const char* from, u32 size, i64 cache_policy, u32
                ::"r"(to), "l"(from), "r"(size), "l"(cache_policy), "r"(barrier) : "memory");
 }
 
-DEVICE void store_shared(u32 address, float value) {
-  asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
+template <int kCount> DEVICE void store_shared(u32 address, const Vector<float, kCount>& x) {
+  if constexpr (kCount == 1)
+    asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(x.at[0]) : "memory");
+  else if constexpr (kCount == 2)
+    asm volatile("st.shared.v2.f32 [%0], {%1, %2};"
+                 ::"r"(address), "f"(x.at[0]), "f"(x.at[1]) : "memory");
+  else
+    asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};"
+                 ::"r"(address), "f"(x.at[0]), "f"(x.at[1]), "f"(x.at[2]), "f"(x.at[3]) : "memory");
 }
 
 template <class Value, int kCount> DEVICE Vector<Value, kCount> load_shared(u32 address) {

@@ -3,6 +3,7 @@
 // whole tiles in turn. Two blocks may form a cluster that loads one operand once for both.
 #include "generated.cuh"
 #include "wgmma_epilogue.cuh"
+#include "wgmma_factors.cuh"
 #include "wgmma_loops.cuh"
 #include "wgmma_producer.cuh"
 

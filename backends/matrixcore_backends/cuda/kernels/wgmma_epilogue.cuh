@@ -4,6 +4,8 @@
 #include "shared_layout.cuh"
 #include "wgmma_ring.cuh"
 
+constexpr bool kScalesLines = kFuses && !kBlockScaled;
+
 // The warp's slabs of shared memory, which it fills in turn.
 struct Slabs {
   char* first;
@@ -30,9 +32,9 @@ DEVICE void prefetch_vectors(const Epilogue& e, int outer, int inner, int row, i
                              int lane) {
   const int own_row = smaller(row + lane % 16 + lane / 16 * 64, e.m - 1);
   const int own_column = smaller(column + smaller(8 * lane, kTileN - 1), e.n - 1);
-  if (e.row_scales.data)
+  if (kScalesLines && e.row_scales.data)
     prefetch(matrix_at(e.row_scales, outer, inner) + own_row * e.row_scales.row);
-  if (e.column_scales.data)
+  if (kScalesLines && e.column_scales.data)
     prefetch(matrix_at(e.column_scales, outer, inner) + own_column * e.column_scales.row);
   if (e.c.data && !e.c.row) prefetch(matrix_at(e.c, outer, inner) + own_column * e.c.column);
 }
@@ -138,16 +140,16 @@ DEVICE void store_by_map(Rows& words, const Arguments& args, const Destination& 
   if (kTotalType == kI32 && e.is_integer) {
     if (e.has_extras || e.alpha.whole != 1) {
       scale_and_add<int>(words, e, to.c, spot, lane);
-      activate<int>(words, e.gate);
+      if constexpr (kFuses) activate<int>(words, e.gate);
     }
   } else {
     if constexpr (kTotalType == kI32) {
       UNROLL for (Word& word : words) word = bit_cast<Word>(float(word));
     }
     if (e.has_extras || e.alpha.single != 1) {
-      if (!kBlockScaled && has_scales(e)) apply_scales(words, e, to, spot, lane);
+      if (kScalesLines && has_scales(e)) apply_scales(words, e, to, spot, lane);
       scale_and_add<float>(words, e, to.c, spot, lane);
-      activate<float>(words, e.gate);
+      if constexpr (kFuses) activate<float>(words, e.gate);
     }
   }
   if (e.out.type == kBF16) store_16_bits<kBF16>(words, args.out, slabs, spot, lane);
@@ -180,7 +182,7 @@ DEVICE void store_by_pieces(const Rows (&sums)[kRowBlocks], const Epilogue& e,
       }
     }
     warp_barrier();
-    write_piece<kTotalType, 16, kIsSplit>(
+    write_piece<kTotalType, 16, kIsSplit, kFuses>(
         e, to, staged, piece_row, column + skipped, smaller(kPieceColumns, kTileN - skipped), lane);
     warp_barrier();
   }

@@ -1,5 +1,4 @@
-// What fills the ring: one thread that drives the copy engine, and for block scales three warps.
-#include "block_factors.cuh"
+// The thread that fills the ring through the copy engine.
 #include "taps.cuh"
 #include "wgmma_ring.cuh"
 
@@ -75,43 +74,5 @@ DEVICE void produce(const Arguments& args, const Cluster& cluster, Ring ring) {
   if (cluster.size > 1) {
     NO_UNROLL for (int stage = 0; stage < kStages; ++stage, ring.advance())
       await_phase(ring.empty(), ring.phase ^ 1);
-  }
-}
-
-// Each stage gets a factor for every row and then every column of the tile, whatever the blocks
-// and strides. They pass through registers, which measured faster than asynchronous copies.
-template <bool kRows, int kThreads, class Args>
-DEVICE void produce_factors(const Args& args, const Cluster& cluster, Ring ring, int thread) {
-  constexpr int kEach = (kRows ? kTileM : kTileN) / kThreads;
-  const auto& factors = args.factors[!kRows];
-  await_earlier_kernels();
-  for (u32 index = cluster.first; index < args.tiling.count; index += cluster.stride) {
-    const Work work = locate(args.tiling, index);
-    const char* sources[kEach];
-    UNROLL for (int i = 0; i < kEach; ++i) {
-      const int slot = thread + i * kThreads;
-      const int line = kRows ? cluster.row(args, work) + row_of_slot(slot)
-                             : cluster.column(args, work) + slot;
-      sources[i] = factors_of_line(factors, work, line, kRows ? args.epilogue.m : args.epilogue.n);
-    }
-    NO_UNROLL for (int stage = 0; stage < work.stages; ++stage, ring.advance()) {
-      const i64 offset = factor_offset(factors, work.first_stage + stage);
-      float held[kEach];
-      UNROLL for (int i = 0; i < kEach; ++i)
-        held[i] = factors.values.data ? load<float>(sources[i] + offset) : 1.0f;
-      await_phase(ring.empty(), ring.phase ^ 1);
-      UNROLL for (int i = 0; i < kEach; ++i)
-        store_shared(ring.factors() + 4 * (!kRows * kTileM + thread + i * kThreads), held[i]);
-      arrive(ring.full());
-    }
-  }
-}
-
-// Warps 1 and 2 bring the rows' factors, and warp 3 the columns'.
-template <class Args>
-DEVICE void produce_any_factors(const Args& args, const Cluster& cluster, Ring ring, int warp) {
-  if constexpr (kBlockScaled) {
-    if (warp < 3) produce_factors<true, 2 * kLanes>(args, cluster, ring, thread_index() - kLanes);
-    else produce_factors<false, kLanes>(args, cluster, ring, thread_index() % kLanes);
   }
 }
