@@ -83,7 +83,11 @@ class _SharedOptions(TypedDict, total=False):
     fallback: bool | None
 
 
-class MmaOptions(_SharedOptions, _Coefficients, total=False): ...
+class GroupedOptions(_SharedOptions, _Coefficients, total=False): ...
+
+
+class MmaOptions(GroupedOptions, total=False):
+    via: object
 
 
 class Conv2dOptions(_SharedOptions, total=False):

@@ -52,7 +52,7 @@ def _stays_as_it_is(array: Any, options: dict[str, Any]) -> bool:
     """Whether a product with 1 would give back the array's own type and values."""
     axes = axes_of(array)
     if axes is BORROWED or any(
-        options.get(x) is not None for x in ("dtype", "acc", *_OF_THE_RESULT)
+        options.get(x) is not None for x in ("dtype", "acc", "via", *_OF_THE_RESULT)
     ):
         return False
     dtype = axes.dtype(array)

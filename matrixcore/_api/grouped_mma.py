@@ -14,21 +14,27 @@ from matrixcore._tracing import has_compiler, is_traced
 
 @overload
 def grouped_mma(
-    a: Any, b: Any, offsets: Any, c: Any = None, *, out: t.Out, **kw: Unpack[t.MmaOptions]
+    a: Any, b: Any, offsets: Any, c: Any = None, *, out: t.Out, **kw: Unpack[t.GroupedOptions]
 ) -> t.Out: ...
 @overload
 def grouped_mma(
     a: t.Like[t.R], b: Any, offsets: Any, c: Any = None, *, out: None = None,
-    **kw: Unpack[t.MmaOptions],
+    **kw: Unpack[t.GroupedOptions],
 ) -> t.R: ...  # fmt: skip
 @overload
 def grouped_mma(
     a: t.Foreign, b: Any, offsets: Any, c: Any = None, *, out: None = None,
-    **kw: Unpack[t.MmaOptions],
+    **kw: Unpack[t.GroupedOptions],
 ) -> Array: ...  # fmt: skip
 @overload
 def grouped_mma(
-    a: t.Host, b: Any, offsets: Any, c: Any = None, *, out: None = None, **kw: Unpack[t.MmaOptions]
+    a: t.Host,
+    b: Any,
+    offsets: Any,
+    c: Any = None,
+    *,
+    out: None = None,
+    **kw: Unpack[t.GroupedOptions],
 ) -> t.NumPy: ...
 def grouped_mma(
     a: Any,

@@ -18,6 +18,7 @@ from matrixcore._gemm.lower import make_request
 from matrixcore._gemm.places import HOST, Place
 from matrixcore._gemm.request import Options
 from matrixcore._gemm.slots import SLOTS, Addresses, Arguments, Views, addresses_of
+from matrixcore._gemm.via import parse_via
 from matrixcore._numerics import host
 from matrixcore._parsing import parse_exact_type, parse_flag, parse_optional_flag, parse_pair
 from matrixcore._planner.search import Decision
@@ -112,6 +113,7 @@ def settled(options: Options, device: Device) -> Options:
         options.blocks,
         options.block_format,
         options.has_complex_coefficients,
+        parse_via(options.via),
     )
 
 

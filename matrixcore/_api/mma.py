@@ -7,8 +7,12 @@ from matrixcore._api import annotations as t
 from matrixcore._api.dispatch import dispatch
 from matrixcore._arrays import Array
 from matrixcore._gemm.epilogue import ActivationName
+from matrixcore._gemm.request import Options
 from matrixcore._runtime.selection import ENVIRONMENT_VARIABLE, chosen
 from matrixcore._tracing import has_compiler, is_traced
+
+# The defaults between `fallback` and `via`. A plain tuple is quicker to make than `Options`.
+_UNTIL_VIA = tuple(Options())[Options._fields.index("fallback") + 1 : Options._fields.index("via")]
 
 
 @overload
@@ -52,6 +56,7 @@ def mma(
     reproducible: bool = False,
     fast_accum: bool = False,
     fallback: bool | None = None,
+    via: object = None,
 ) -> Any:
     """Return `activation(alpha * scale_a * scale_b * (a @ b) + beta * c)`, from the matrix unit.
 
@@ -72,6 +77,7 @@ def mma(
         reproducible: make each output's bits depend only on its own row, column and `c`.
         fast_accum: keep fp8's reduced-precision accumulator, with no promotion to f32.
         fallback: where the matrix unit lacks the types, take another route of no less accuracy.
+        via: "i8" builds an f64 or c128 product from int8 ones, within f64's error bound.
 
     Raises:
         Unsupported: the matrix unit cannot do it. The message says what would work.
@@ -81,9 +87,11 @@ def mma(
     array([[17.],
            [ 0.]], dtype=float32)
     """
-    options = (
+    options: tuple[Any, ...] = (
         dtype, acc, out_dtype, activation, device, instruction, reproducible, fast_accum, fallback
     )  # fmt: skip
+    if via is not None:
+        options += (*_UNTIL_VIA, via)
     if has_compiler() and is_traced():
         from matrixcore.torch._compiled import traced_mma
 

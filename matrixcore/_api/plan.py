@@ -208,6 +208,8 @@ class Plan:
         note = _ROUTE_NOTES[self._decision.recipe.route.kind]
         if self._decision.recipe.kernel == "direct":  # whose widening is no fallback
             note = note.removesuffix(" (fallback)")
+        if whole := self._decision.via_int8:
+            problem, note = whole, ", on int8 residues of each f64"
         lines = [
             f"{op} on {self.device}",
             f"  types      {op.acc} sums, {op.out_dtype} result",
@@ -290,6 +292,7 @@ def explain(
     fast_accum: bool = False,
     fallback: bool | None = None,
     offsets: Any = None,
+    via: object = None,
 ) -> Plan:
     """The plan that `mma` would use for these arguments. Nothing is computed.
 
@@ -309,6 +312,10 @@ def explain(
         window = parse_window(*(usual if each is None else each for each, usual in defaults))
     flags = reproducible, fast_accum, fallback
     options = Options(dtype, acc, out_dtype, activation, device, instruction, *flags, window)
+    if via is not None and (window or offsets is not None):
+        name = "conv2d" if window else "grouped_mma"
+        raise InvalidValue(f"{name} has no `via`. Leave it out.")
+    options = options._replace(via=via)
     # Nothing is computed, so a tensor may need gradients.
     with sys.modules["torch"].no_grad() if sys.modules.get("torch") else nullcontext():
         found = Invocation.of(options, given)

@@ -101,8 +101,12 @@ def _calls(device: Device, op: Op, widths: Sequence[int], fused: bool, fallback:
         candidates = decide(device, problem_of(sized, device), None, fallback).candidates
         return {x.recipe.instruction.family for x in candidates if x.recipe.instruction}
 
-    types = decide(device, problem_of(op, device), None, fallback).problem.types
+    decision = decide(device, problem := problem_of(op, device), None, fallback)
+    types = decision.problem.types
     routes = judge(device, types, op.sparse).routes
+    if decision.via_int8:  # whose GEMM is bare and K-major, and has sizes of its own
+        is_complex = problem.types.is_complex
+        return Calls(types, routes, (), 0, False, None, is_complex=is_complex, is_via_int8=True)
     if fallback and not op.sparse:
         routes += tuple(route for tier in fallback_routes(device, types) for route in tier)
     # A reproducible call's arithmetic depends on no size but K, and so does its family.
@@ -110,7 +114,7 @@ def _calls(device: Device, op: Op, widths: Sequence[int], fused: bool, fallback:
     families = frozenset(x for k in widths for x in families_at(k)) if is_settled else None
     mn_major = 2 if 1 in widths else (op.layout[0] == "col") + (op.layout[1] == "row")
     calls = Calls(types, routes, tuple(widths), mn_major, fused, families)
-    if not problem_of(op, device).types.is_complex:
+    if not problem.types.is_complex:
         return calls
     # The real GEMM has the same or twice the sizes, and its operands may lie either way.
     return calls._replace(widths=(*widths, *(2 * x for x in widths)), mn_major=2, is_complex=True)
@@ -130,6 +134,7 @@ def precompile(
     progress: bool = True,
     dry_run: bool = False,
     weights: WeightFormat | Iterable[WeightFormat] | None = None,
+    via: object = None,
 ) -> Precompiled:
     """Compile into the cache on disk every kernel that calls on these types can need.
 
@@ -137,7 +142,8 @@ def precompile(
     GPU is needed. To compile less, promise that N and K are among `widths`, that the operands have
     one `layout`, that no call is `fused` with a scale, an activation or groups, or that every call
     is `reproducible`. `sparse` is for calls on 2:4 matrices, and `fallback` for calls that permit
-    one. `weights` adds the calls on `Quantized` weights of one format, or of several.
+    one. `weights` adds the calls on `Quantized` weights of one format, or of several. `via` is
+    for calls that pass it.
 
     `jobs` threads compile, and `progress` shows them on standard error. `dry_run` only lists the
     kernels, and needs no compiler.
@@ -158,7 +164,7 @@ def precompile(
     orders = parse_layout(("col", "row") if layout is None else layout)  # which reach the most
     shape = (_USUAL_SIZE,) * 3
     ops = [
-        Op(shape, each, acc=acc, layout=orders, sparse=sparse, reproducible=reproducible)
+        Op(shape, each, acc=acc, layout=orders, sparse=sparse, reproducible=reproducible, via=via)
         for each in dtypes
     ]
     fallback = falls_back(parse_optional_flag("fallback", fallback))

@@ -12,7 +12,15 @@ from matrixcore._gemm.ops import Conv2dOp, Op
 from matrixcore._gemm.problem import Problem
 from matrixcore._gemm.quantized_format import WeightFormat
 from matrixcore._gemm.quantized_pair import with_quantized_operands
-from matrixcore._gemm.routes import Status, Verdict, judge, matching, parse_family, pinned_routes
+from matrixcore._gemm.routes import (
+    Status,
+    Verdict,
+    judge,
+    judge_via_int8,
+    matching,
+    parse_family,
+    pinned_routes,
+)
 from matrixcore._gemm.type_rules import types_on
 from matrixcore._parsing import block_formats_in, parse_exact_type, parse_flag
 from matrixcore._planner.offers import assess, what_is_missing
@@ -64,25 +72,27 @@ class _Question:
 
 def _parse_question(
     dtype: object, shape: object, acc: object, exact: bool | None, sparse: bool, runnable: bool,
-    weights: WeightFormat | None,
+    weights: WeightFormat | None, via: object,
 ) -> _Question:  # fmt: skip
     exact, sparse = _parsing.parse_optional_flag("exact", exact), parse_flag("sparse", sparse)
     runnable = parse_flag("runnable", runnable)
     if isinstance(dtype, Op | Conv2dOp):
-        if shape is not None or acc is not None or sparse or weights is not None:
+        if shape is not None or acc is not None or sparse or weights is not None or via is not None:
             raise InvalidValue(
-                "An Op has its own shape, acc, sparse and weights. Pass the Op alone."
+                "An Op has its own shape, acc, sparse, weights and via. Pass the Op alone."
             )
         return _Question(dtype, True, bool(exact) and isinstance(dtype, Op), runnable)
     if shape is None and exact:
         raise InvalidValue("exact=True asks about one instruction. Give its shape too.")
     sizes, notation = (_SAMPLE_SHAPE, False) if shape is None else _parsing.parse_shape(shape)
-    op = Op(sizes, dtype, acc=acc, sparse=sparse, weights=weights)
+    op = Op(sizes, dtype, acc=acc, sparse=sparse, weights=weights, via=via)
     return _Question(op, shape is not None, notation if exact is None else exact, runnable)
 
 
 def _judge_instruction(device: Device, problem: Problem, op: Op | Conv2dOp) -> Verdict:
     assert isinstance(op, Op)
+    if op.via:
+        raise InvalidValue("No one instruction has a `via`. Give sizes, or ask about 'i8' itself.")
     general, shape = judge_named(device, op.dtype, problem.types, op.sparse), op.shape
     if general.status in ("unknown", "no_hardware"):
         return general
@@ -125,8 +135,14 @@ def _reason_for_format(device: Device, problem: Problem, hardware: Verdict, kern
     return kernel.reason.replace(judge(device, problem.types, problem.is_sparse).reason, has, 1)
 
 
+def _judge_gemm(device: Device, problem: Problem, op: Op | Conv2dOp) -> Verdict:
+    if problem.via:
+        return judge_via_int8(device, problem.types)
+    return judge_named(device, op.dtype, problem.types, problem.is_sparse)
+
+
 def _answer_for_gemm(device: Device, problem: Problem, question: _Question) -> Support:
-    hardware = judge_named(device, question.op.dtype, problem.types, problem.is_sparse)
+    hardware = _judge_gemm(device, problem, question.op)
     if not hardware.routes:
         return Support(hardware.status, hardware.reason, device, hardware.instruction)
     verdict, recipes = assess(device, problem)
@@ -137,7 +153,7 @@ def _answer_for_gemm(device: Device, problem: Problem, question: _Question) -> S
         status = hardware.status
     elif recipes and verdict.routes and instruction:
         decision = decide(device, problem, None, False)
-        problem, recipe = decision.problem, decision.recipe  # the real GEMM, if it was complex
+        problem, recipe = decision.problem, decision.recipe  # what the unit is asked for
         instruction = recipe.instruction
         reason += f", through {instruction}"
         k = recipe.padded_k(problem)
@@ -183,13 +199,14 @@ def supports(
     sparse: bool = False,
     runnable: bool = False,
     weights: WeightFormat | None = None,
+    via: object = None,
 ) -> Support:
     """Whether the device multiplies `dtype` on its matrix unit.
 
     Sizes, `(4096, 4096, 1024)`, describe a GEMM. `"m16n8k16"`, or sizes with `exact=True`,
     name one instruction. `sparse` asks about a 2:4 `a`, and `weights` about a `Quantized` `b` of
-    that format. An `Op` or a `Conv2dOp` may stand in place of `dtype` and `shape`, and can
-    describe scales, activations and groups too.
+    that format. `via` is as in `mma`. An `Op` or a `Conv2dOp` may stand in place of `dtype` and
+    `shape`, and can describe scales, activations and groups too.
 
     A device that is only described answers for its hardware, and so does any device that is asked
     about one instruction. With `runnable=True` the answer is true only if `mma` has a kernel too.
@@ -202,7 +219,7 @@ def supports(
     >>> mc.supports("i4", device="A770", runnable=True).status
     'no_kernel'
     """
-    question = _parse_question(dtype, shape, acc, exact, sparse, runnable, weights)
+    question = _parse_question(dtype, shape, acc, exact, sparse, runnable, weights, via)
     return _answer(resolve_device(device), question)
 
 
@@ -216,6 +233,7 @@ def require(
     sparse: bool = False,
     runnable: bool = False,
     weights: WeightFormat | None = None,
+    via: object = None,
 ) -> Support:
     """Like `supports`, but raises `Unsupported` unless a matrix unit would do the work.
 
@@ -228,7 +246,7 @@ def require(
     ...     print(str(error).partition(";")[0])
     The T4 (sm_75) has no bf16 instruction
     """
-    question = _parse_question(dtype, shape, acc, exact, sparse, runnable, weights)
+    question = _parse_question(dtype, shape, acc, exact, sparse, runnable, weights, via)
     answer = _answer(resolve_device(device), question)
     if answer.status in ("native", "split"):
         return answer
@@ -282,6 +300,7 @@ def find_devices(
     sparse: bool = False,
     runnable: bool = False,
     weights: WeightFormat | None = None,
+    via: object = None,
 ) -> list[Device]:
     """The products in the capability table whose hardware supports `dtype`.
 
@@ -291,14 +310,14 @@ def find_devices(
     >>> {device.arch for device in mc.find_devices("e4m3fnuz")}
     {'gfx942'}
     """
-    question = _parse_question(dtype, shape, acc, None, sparse, runnable, weights)
+    question = _parse_question(dtype, shape, acc, None, sparse, runnable, weights, via)
     registry()  # plugins add products
 
     def has_it(device: Device) -> bool:
         problem = problem_of(question.op, device)
         if question.names_instruction:
             return bool(_answer_for_instruction(device, problem, question))
-        if not judge_named(device, question.op.dtype, problem.types, problem.is_sparse).routes:
+        if not _judge_gemm(device, problem, question.op).routes:
             return False
         return not question.runnable or bool(assess(device, problem)[1])
 

@@ -20,6 +20,7 @@ WeightsOption = Annotated[
 GroupsOption = Annotated[
     int | None, typer.Option(help="So many matrices B share A's rows, as in grouped_mma.")
 ]
+ViaOption = Annotated[str | None, typer.Option(help="i8 builds f64 from int8 products.")]
 
 
 def scalings(scale_a: str | None, scale_b: str | None) -> tuple[Any, Any]:

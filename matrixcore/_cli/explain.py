@@ -37,6 +37,7 @@ def command(
     activation: _op_options.ActivationOption = None,
     weights: _op_options.WeightsOption = None,
     groups: _op_options.GroupsOption = None,
+    via: _op_options.ViaOption = None,
     instruction: Annotated[str | None, typer.Option(help="Pin a family or a full name.")] = None,
     reproducible: Annotated[bool, typer.Option("--reproducible", help="As in mma.")] = False,
     fast_accum: Annotated[bool, typer.Option("--fast-accum", help="As in mma.")] = False,
@@ -66,6 +67,7 @@ def command(
         fast_accum=fast_accum,
         weights=None if weights is None else parse_weight_format(weights),
         groups=groups,
+        via=via,
     )
     planned = plan(op, device, instruction=instruction, fallback=fallback)
     wanted = {"opcodes": opcodes, "source": source, "assembly": assembly}

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from matrixcore._api.precompile import precompile
-from matrixcore._cli._op_options import SparseFlag
+from matrixcore._cli._op_options import SparseFlag, ViaOption
 from matrixcore._cli._options import AccOption, DeviceOption, JsonFlag, one_or_pair
 from matrixcore._cli._output import (
     device_json,
@@ -45,6 +45,7 @@ def command(
     reproducible: Annotated[bool, typer.Option("--reproducible", help="Every call is.")] = False,
     sparse: SparseFlag = False,
     fallback: Annotated[bool, typer.Option("--fallback", help="As in mma.")] = False,
+    via: ViaOption = None,
     jobs: Annotated[int | None, typer.Option(help="Threads. Default: one a core, to 16.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the kernels.")] = False,
     as_json: JsonFlag = False,
@@ -60,6 +61,7 @@ def command(
         reproducible=reproducible,
         sparse=sparse,
         fallback=fallback,
+        via=via,
         jobs=jobs,
         dry_run=dry_run,
         weights=map(parse_weight_format, ",".join(weights or ()).replace(",", " ").split()),

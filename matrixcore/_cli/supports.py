@@ -28,6 +28,7 @@ def command(
     activation: _op_options.ActivationOption = None,
     weights: _op_options.WeightsOption = None,
     groups: _op_options.GroupsOption = None,
+    via: _op_options.ViaOption = None,
     runnable: Annotated[
         bool, typer.Option("--runnable", help="Say yes only if mma has a kernel for it too.")
     ] = False,
@@ -35,7 +36,7 @@ def command(
 ) -> None:
     """Ask whether a matrix unit multiplies a type: exit code 0 for yes, 1 for no."""
     types = one_or_pair(dtype)
-    options: dict[str, Any] = {"acc": acc, "sparse": sparse}
+    options: dict[str, Any] = {"acc": acc, "sparse": sparse, "via": via}
     if all(each is None for each in (scale_a, scale_b, activation, weights, groups)):
         options["exact"] = exact or None
         answer = supports(types, shape, device=device, runnable=runnable, **options)

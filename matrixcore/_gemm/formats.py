@@ -14,7 +14,7 @@ Feature: TypeAlias = Literal[
 ]
 # These are apart, since a plugin may declare `get_args(Feature)` without knowing them.
 ExtendedFeature: TypeAlias = Literal[
-    "gates", "quantised weights", "groups", "block formats", "complex types"
+    "gates", "quantised weights", "groups", "block formats", "complex types", "f64 via int8"
 ]
 AnyFeature: TypeAlias = Feature | ExtendedFeature
 FEATURES: tuple[AnyFeature, ...] = (*get_args(Feature), *get_args(ExtendedFeature))

@@ -35,6 +35,7 @@ def options_of(op: Op | Conv2dOp, types: Types) -> Options:
         fast_accum=op.fast_accum,
         window=window_of(op) if isinstance(op, Conv2dOp) else None,
         block_format=next((name for name in BLOCK_FORMATS if name == op.dtype), None),
+        via=op.via if isinstance(op, Op) else None,
     )
 
 

@@ -20,6 +20,7 @@ from matrixcore._gemm.epilogue import (
 )
 from matrixcore._gemm.problem import Problem
 from matrixcore._gemm.quantized_format import WeightFormat, parse_weight_format
+from matrixcore._gemm.via import parse_via
 from matrixcore._parsing import Block, OperandName, Shape, parse_exact_type, parse_flag
 from matrixcore._pickling import reduced
 
@@ -43,6 +44,7 @@ class Op:
 
     With `weights`, B is `q.T` for a `Quantized` of that format. With `groups`, it is `grouped_mma`
     on M rows in all, and so many matrices B. With a gated activation, N counts both halves.
+    `via` is as in `mma`.
 
     >>> import matrixcore as mc
     >>> op = mc.Op((4096, 4096, 1024), "half", layout=("row", "col"))
@@ -67,6 +69,7 @@ class Op:
     fast_accum: bool
     weights: WeightFormat | None
     groups: int | None
+    via: DType | None
 
     def __init__(
         self,
@@ -86,9 +89,12 @@ class Op:
         fast_accum: bool = False,
         weights: WeightFormat | None = None,
         groups: int | None = None,
+        via: object = None,
     ) -> None:
         if groups is not None and _parse_count("batch", batch) != 1:
             raise InvalidValue("An Op has a batch or groups, not both. Leave `batch` out.")
+        if groups is not None and via is not None:
+            raise InvalidValue("An Op has groups or `via`, not both. Leave `via` out.")
         a_order, b_order = parse_layout(layout)
         is_narrow = any(isinstance(x, DType) and x.bits < 8 for x in _parsing.parse_pair(dtype))
         vars(self).update(
@@ -107,6 +113,7 @@ class Op:
             fast_accum=parse_flag("fast_accum", fast_accum),
             weights=None if weights is None else parse_weight_format(weights),
             groups=None if groups is None else _parse_count("groups", groups),
+            via=parse_via(via),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -117,6 +124,7 @@ class Op:
         count = "" if self.batch == 1 else f"{self.batch} of "
         extras = f" with {self.weights} weights" * bool(self.weights)
         extras += f" in {self.groups} groups" * (self.groups is not None)
+        extras += f" via {self.via}" * bool(self.via)
         return f"{'2:4 ' * self.sparse}{types} {count}{'×'.join(map(str, self.shape))}{extras}"
 
 

@@ -193,6 +193,7 @@ class Problem(_HashedOnce):
     groups: Groups | None = None
     # Both operands are of this block-scaled format: `Quantized`, or plain with scales of one.
     block_format: BlockFormatName | None = None
+    via: DType | None = None  # I8: the f64 sums are to be built from int8 products
 
     __hash__ = _HashedOnce.__hash__  # or `dataclass` would write its own
 
@@ -255,11 +256,12 @@ class Problem(_HashedOnce):
 
     @property
     def features(self) -> list[AnyFeature]:
+        via: list[AnyFeature] = ["f64 via int8"] if self.via else []
         if self.types.acc.is_complex:
-            return ["complex types"]
+            return ["complex types", *via]
         is_plain = self.a.encoding == self.b.encoding == "plain" and not self.groups
         if is_plain and not (self.scale_a or self.scale_b or self.activation or self.convolution):
-            return []
+            return via
         a, b = self.formats
         others = {
             "activations": self.activation,
@@ -270,7 +272,7 @@ class Problem(_HashedOnce):
         asked = a.features | b.features | {name for name, value in others.items() if value}
         if self.needs_block_format:
             asked = asked - {"quantised weights"} | {"block formats"}
-        return [feature for feature in FEATURES if feature in asked]
+        return [feature for feature in FEATURES if feature in asked] + via
 
     @property
     def operands(self) -> list[Operand]:

@@ -17,6 +17,7 @@ from matrixcore._gemm.problem import Operand, Problem, Scale, Types, simplified
 from matrixcore._gemm.quantized_pair import check_asked, format_of_pair
 from matrixcore._gemm.slots import Buffer, Views
 from matrixcore._gemm.type_rules import epilogue_type, types_on
+from matrixcore._gemm.via import check_via, parse_via
 from matrixcore._gemm.views import View
 from matrixcore._parsing import SIZE_LIMIT, Block, parse_exact_type, parse_pair
 from matrixcore._table.devices import Device
@@ -81,6 +82,7 @@ class Options(NamedTuple):
     blocks: tuple[Block | None, ...] = (None, None)  # of the scales that are `BlockScale`s
     block_format: BlockFormatName | None = None  # that a plan's op named
     has_complex_coefficients: bool = False  # alpha or beta is a `complex`, whatever its value
+    via: object = None
 
 
 @dataclass(frozen=True)
@@ -278,7 +280,10 @@ def make_gemm_request(
         scale_a=scale_a and scale_of("scale_a", scale_a, options.blocks[0], batch, (m, k)),
         scale_b=scale_b and scale_of("scale_b", scale_b, options.blocks[1], batch, (k, n)),
         block_format=_block_format(options, a, b),
+        via=parse_via(options.via),
     )
+    if problem.via:
+        check_via(problem)
     describe = partial(op_of, problem, epilogue, options.blocks)
     if max(m, n, k, problem.count) >= SIZE_LIMIT:
         describe()  # which refuses such sizes
@@ -300,5 +305,6 @@ def op_of(problem: Problem, epilogue: Epilogue, blocks: tuple[Block | None, ...]
         scale_b=_scaling(problem.scale_b, blocks[1], "column"),
         weights=layout.format if layout else None,
         groups=groups.count if groups else None,
+        via=problem.via,
         **arithmetic,
     )

@@ -10,6 +10,7 @@ from matrixcore._dtypes import CANONICAL, COMPLEX, DType, default_accumulator
 from matrixcore._errors import InvalidType, InvalidValue, Unsupported, did_you_mean, shown
 from matrixcore._gemm.problem import Types
 from matrixcore._gemm.recipe import Route
+from matrixcore._gemm.residues import MODULI
 from matrixcore._table import Architecture, Instruction
 from matrixcore._table.devices import (
     NO_UNIT_ARCH,
@@ -27,6 +28,7 @@ Status: TypeAlias = Literal[
 ]  # fmt: skip
 FAMILIES = ("wmma", "mma", "wgmma", "tcgen05", "mfma", "dpas", "amx", "sme")
 _SLICE_TYPES = Types(DType.F16, DType.F16, DType.F32)
+INT8 = Types(DType.I8, DType.I8, DType.I32)
 _PLAIN_F32 = Types(DType.F32, DType.F32, DType.F32)
 
 
@@ -83,6 +85,17 @@ def judge(device: Device, types: Types, sparse: bool = False) -> Verdict:
     if arch and arch.leaves_open(types.a) and arch.leaves_open(types.b):
         return Verdict("unknown", f"no source confirms whether {title(device)} multiplies {inputs}")
     return Verdict("no_hardware", _why_absent(device, types, sparse))
+
+
+def judge_via_int8(device: Device, types: Types) -> Verdict:
+    """For f64 or c128 that is to be built from int8 products. Its routes are theirs."""
+    verdict = judge(device, INT8)
+    if verdict.status == "reference":
+        return judge(device, types)
+    if verdict.status != "native":
+        return verdict
+    reason = f"{title(device)} builds {types.inputs} from {len(MODULI)} int8 products"
+    return replace(verdict, status="split", reason=reason)
 
 
 @lru_cache(maxsize=64)

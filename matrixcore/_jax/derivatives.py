@@ -62,7 +62,8 @@ def _linear(gemm: Gemm, problem: Problem, out: Any) -> Gemm:
     if any(given.blocks) and fed is DType.F16:  # scaled values may be beyond its range
         fed, is_same = DType.F32, False
     options = given if is_same else Options(
-        device=given.device, reproducible=given.reproducible, fallback=given.fallback
+        device=given.device, reproducible=given.reproducible, fallback=given.fallback,
+        via=given.via,
     )  # fmt: skip
     return gemm._replace(options=options, beta=1).with_options(
         dtype=(fed, fed), acc=acc, out_dtype=array_type(out.name), activation=None,

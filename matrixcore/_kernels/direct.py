@@ -1,4 +1,4 @@
-"""The direct GEMM kernel, which reads operands where they lie, and split f32's fix-up on it."""
+"""The direct GEMM kernel, which reads operands where they lie, and the fix-ups on it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matrixcore._dtypes import DType
 from matrixcore._gemm.machine import machine_of
-from matrixcore._gemm.preparation import has_contiguous_axis
+from matrixcore._gemm.preparation import Prepared, has_contiguous_axis
 from matrixcore._gemm.problem import Operand, Problem, Types
 from matrixcore._gemm.recipe import Feed, Kernel, Recipe, Route, Step, Tile
 from matrixcore._gemm.routes import f32_widener, splits_f32
@@ -28,7 +28,6 @@ _STORED = {2: "u16", 4: "float", 8: "double"}
 # By the element's size, the bytes after a K-major and an MN-major row of a stage. They hold the
 # row's skew, and spread a fragment over the banks.
 _PADDINGS = {2: (16, 16), 4: (16, 32), 8: (32, 32)}
-_F32 = Types(DType.F32, DType.F32, DType.F32)
 _REPAYS_A_PASS = 1024  # M, N and K from which a pass over the operands costs little
 _MOST_SINGLY = 16  # rejected outputs of a tile; with more, the whole tile is the quicker way
 _REJECTED_BYTES = 768
@@ -193,38 +192,60 @@ class Fixup:
     """On the f64 MMA where that is fast, and otherwise on SIMT cores."""
 
     def __init__(self, portable: Portable) -> None:
-        self._portable = portable
+        self._portable, self.folder = portable, portable.folder
 
-    def _tile(self, arch: Architecture) -> Tile:
+    def instruction(self, arch: Architecture) -> Instruction | None:
+        return f32_widener(arch)
+
+    def _tile(self, arch: Architecture, stored: DType) -> Tile:
         shape = _SQUARE if f32_widener(arch) else _SQUARE._replace(stages=2, blocks_per_unit=2)
-        return shape.tile(arch, DType.F32)
+        return shape.tile(arch, stored)
 
-    def _kernel(self, arch: Architecture) -> Kernel:
-        row = f32_widener(arch)
-        return _kernel(self._portable, arch, row, DType.F32, self._tile(arch), is_fixup=True)
+    def config(self, arch: Architecture, stored: DType) -> str:
+        """What a fix-up's source needs, for operands of f32 or f64."""
+        row, tile = f32_widener(arch), self._tile(arch, stored)
+        sizes = {"kMostSingly": _MOST_SINGLY, "kRejectedBytes": _REJECTED_BYTES}
+        return _config(self._portable, arch, row, stored, tile)[0] + constants(sizes)
 
     def kernels(self, arch: Architecture) -> Iterator[tuple[Kernel, Instruction | None]]:
         if splits_f32(arch):
-            yield self._kernel(arch), f32_widener(arch)
+            yield _split_f32_fixup(self, arch), f32_widener(arch)
 
-    def launch(self, arch: Architecture, split: TileSchedule, epilogue: EpilogueParams) -> Step:
-        tile, problem = self._tile(arch), split.prepared.problem
+    def step(
+        self, arch: Architecture, prepared: Prepared, problem: Problem, sms: int,
+        epilogue: EpilogueParams,
+    ) -> Step:  # fmt: skip
+        """A fix-up's launch over `problem`, which is `prepared`'s or a part, less its kernel."""
+        tile = self._tile(arch, problem.types.a)
         down, across = ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n)
         stages = ceil_div(problem.k, tile.k)
         tiles = TileSchedule(
-            *(Recipe(Direct.name, Route("vector"), tile), tile, split.prepared, problem, 0),
-            *(down, across, stages, stages, problem.count * down * across, split.sms),
+            *(Recipe(Direct.name, Route("vector"), tile), tile, prepared, problem, 0),
+            *(down, across, stages, stages, problem.count * down * across, sms),
             *("direct", False),
         )
-        how = "in f64" if f32_widener(arch) else "on ordinary cores"
         return Step(
-            f"recompute, {how}, any results for which f16 pieces were too coarse",
-            self._kernel(arch),
+            "",
+            None,
             tiles.ctas,
             tile.warps_m * tile.warps_n * arch.lanes,
-            _pipeline_bytes(tile, DType.F32) + _REJECTED_BYTES,
+            _pipeline_bytes(tile, problem.types.a) + _REJECTED_BYTES,
             arguments=DirectParams.of(tiles, epilogue),
         )
+
+    def launch(self, arch: Architecture, split: TileSchedule, epilogue: EpilogueParams) -> Step:
+        how = "in f64" if f32_widener(arch) else "on ordinary cores"
+        return replace(
+            self.step(arch, split.prepared, split.prepared.problem, split.sms, epilogue),
+            description=f"recompute, {how}, any results for which f16 pieces were too coarse",
+            kernel=_split_f32_fixup(self, arch),
+        )
+
+
+@lru_cache(maxsize=64)
+def _split_f32_fixup(fixup: Fixup, arch: Architecture) -> Kernel:
+    config = fixup.config(arch, DType.F32)
+    return assemble(fixup.folder, "split_f32_fixup.cu", "mc_patch", DirectParams, config)
 
 
 def _is_aligned(operand: Operand) -> bool:
@@ -237,16 +258,12 @@ def _pipeline_bytes(tile: Tile, stored: DType) -> int:
     return tile.stages * ((tile.m + tile.n) * STAGE_BYTES + padding)
 
 
-@lru_cache(maxsize=128)
-def _kernel(
-    portable: Portable,
-    arch: Architecture,
-    row: Instruction | None,
-    stored: DType,
-    tile: Tile,
-    is_fixup: bool = False,
-) -> Kernel:
-    atom = portable.atom(arch, row, (True, True)) if row else portable.simt_atom(arch, _F32)
+def _config(
+    portable: Portable, arch: Architecture, row: Instruction | None, stored: DType, tile: Tile
+) -> tuple[str, str]:
+    """With its atom's label."""
+    types = Types(stored, stored, stored)
+    atom = portable.atom(arch, row, (True, True)) if row else portable.simt_atom(arch, types)
     assert isinstance(atom, MmaAtom)
     values = {
         "kTileM": tile.m,
@@ -261,15 +278,19 @@ def _kernel(
         "kPipelineBytes": _pipeline_bytes(tile, stored),
         "kUnrolledSteps": 4 if row else 1,
     }
-    file = "gemm_direct.cu"
-    name = f"mc_{atom.label}_{tile.m}x{tile.n}x{tile.stages}_direct_{stored}"
-    if is_fixup:
-        file, name = "split_f32_fixup.cu", "mc_patch"
-        values |= {"kMostSingly": _MOST_SINGLY, "kRejectedBytes": _REJECTED_BYTES}
     copy = "async_chunk_copy.cuh" if portable.copies_asynchronously(arch) else "chunk_copy.cuh"
     config = (
         f'#include "{copy}"\n{constants(values)}{atom_source(atom)}'
         f"using Stored = {_STORED[stored.itemsize]};\n"
         f"constexpr Type kStoredType = k{stored.upper()};\n"
     )
-    return assemble(portable.folder, file, name, DirectParams, config)
+    return config, atom.label
+
+
+@lru_cache(maxsize=128)
+def _kernel(
+    portable: Portable, arch: Architecture, row: Instruction | None, stored: DType, tile: Tile
+) -> Kernel:
+    config, label = _config(portable, arch, row, stored, tile)
+    name = f"mc_{label}_{tile.m}x{tile.n}x{tile.stages}_direct_{stored}"
+    return assemble(portable.folder, "gemm_direct.cu", name, DirectParams, config)

@@ -15,8 +15,10 @@ from matrixcore._gemm.recipe import Kernel, Route
 from matrixcore._kernels import grouped, passes, quantize, split_f32, split_k
 from matrixcore._kernels.complex_pass import ARITHMETIC_TYPES, complex_kernel
 from matrixcore._kernels.dequantize import CODE_TYPES, dequantize_kernel, gather_kernel
+from matrixcore._kernels.direct import Fixup
 from matrixcore._kernels.family import KernelFamilies
 from matrixcore._kernels.portable import Portable
+from matrixcore._kernels.residues import residue_kernels
 from matrixcore._kernels.tiny import LARGEST_SIDE, Tiny
 from matrixcore._kernels.variants import BLOCK_SCALED, IMPLICIT_GEMM
 from matrixcore._table import Architecture, Instruction
@@ -39,6 +41,7 @@ class Calls(NamedTuple):
     families: frozenset[str] | None  # of the instructions that plain GEMMs get, where known
     codes: frozenset[DType] = frozenset()  # of the quantised weights
     is_complex: bool = False  # `types` and `widths` are then the real GEMM's
+    is_via_int8: bool = False  # and then the int8 GEMM's
 
     @property
     def cuts(self) -> set[Decomposition]:
@@ -103,7 +106,10 @@ def reachable(backend: KernelFamilies, arch: Architecture, every: list[Calls]) -
     unused.update(dequantize_kernel(folder, code) for code in CODE_TYPES if code not in codes)
     if not codes:
         unused.add(gather_kernel(folder))
-    parts = {calls.types.a for calls in every if calls.is_complex}
+    if any(calls.is_via_int8 for calls in every):
+        assert isinstance(backend.fixup, Fixup)
+        fixup += [kernel for kernel, _ in residue_kernels(backend.fixup, arch)]
+    parts = {DType.F64 if x.is_via_int8 else x.types.a for x in every if x.is_complex}
     unused.update(complex_kernel(folder, part) for part in ARITHMETIC_TYPES if part not in parts)
     if not any(calls.fused for calls in every):
         unused.update(split_k.gate_kernels(folder))

@@ -60,6 +60,7 @@ I32: TypeAlias = Annotated[int, Native("int", 4, "i")]
 U32: TypeAlias = Annotated[int, Native("u32", 4, "I")]
 I64: TypeAlias = Annotated[int, Native("i64", 8, "q")]
 F32: TypeAlias = Annotated[float, Native("float", 4, "f")]
+F64: TypeAlias = Annotated[float, Native("double", 8, "d")]
 Pointer: TypeAlias = Annotated[Address | None, Native("char*", 8)]
 
 
@@ -149,6 +150,20 @@ def _packing(cls: type, is_flat: bool) -> _Packing:
     return _Packing(struct.Struct(codes), _reader(numbers), others, _reader(others))
 
 
+class Staged(NamedTuple):
+    """The parameters of a bare GEMM whose arrays and workspace lie in the call's workspace."""
+
+    parameters: object
+    a: int
+    b: int
+    out: int
+    workspace: int
+
+    def bindings(self, start: int) -> Bindings:
+        at = Addresses(start + self.a, start + self.b, 0, start + self.out)
+        return Bindings(at, start + self.workspace, 1, 0)
+
+
 class Packer:
     """The bytes of one value. All but its late fields are packed once.
 
@@ -156,6 +171,8 @@ class Packer:
     """
 
     def __init__(self, value: object) -> None:
+        self._staged = value if isinstance(value, Staged) else None
+        value = self._staged.parameters if self._staged else value
         cls: type = type(value)
         self._template = bytearray(_layout(cls).size)
         self._late: list[tuple[int, int, Late]] = []
@@ -181,6 +198,8 @@ class Packer:
                 at += size
 
     def pack(self, bindings: Bindings) -> bytearray:
+        if self._staged:
+            bindings = self._staged.bindings(bindings.workspace)
         packed = self._template.copy()
         for start, end, field in self._late:
             packed[start:end] = field.encode(bindings)

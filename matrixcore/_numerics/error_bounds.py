@@ -32,7 +32,8 @@ def _least_step(dtype: DType) -> float:
 def sum_bound(recipe: Recipe, types: Types, k: int) -> float:
     """The largest error of a sum of `k` products, as a share of the sum of their magnitudes."""
     row = recipe.instruction
-    acc = row.acc if row else types.acc
+    # f64 via int8 keeps f64's own bound.
+    acc = row.acc if row and types.acc is not DType.F64 else types.acc
     if not acc.is_float:
         return 0.0
     if recipe.decomposition:

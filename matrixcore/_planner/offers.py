@@ -6,7 +6,7 @@ from dataclasses import replace
 from matrixcore._gemm.block_formats import applies_scales, judge_named
 from matrixcore._gemm.problem import Problem
 from matrixcore._gemm.recipe import Recipe, Refusal, Route
-from matrixcore._gemm.routes import Verdict, fallback_routes, judge
+from matrixcore._gemm.routes import Verdict, fallback_routes, judge, judge_via_int8
 from matrixcore._planner import complex_passes
 from matrixcore._runtime.protocol import Backend, undeclared_features
 from matrixcore._runtime.registry import backend_of, registry
@@ -108,6 +108,8 @@ def assess(
     """The hardware's verdict, amended by what this installation can run, and the recipes."""
     if verdict is None and problem.needs_block_format:
         verdict = judge_named(device, problem.block_format, problem.types)
+    if verdict is None and problem.via:
+        verdict = judge_via_int8(device, problem.types)
     verdict = verdict or judge(device, problem.types, problem.is_sparse)
     if not verdict.routes:
         return verdict, []
@@ -128,6 +130,7 @@ def what_is_missing(device: Device) -> str | None:
 def fallback_offers(device: Device, problem: Problem) -> list[Recipe]:
     if problem.is_sparse or problem.needs_block_format:
         return []
+    problem = replace(problem, via=None) if problem.via else problem
     for tier in fallback_routes(device, problem.types):
         routes = (x for x in tier if not (problem.reproducible and family_of(x) == LATER_FAMILY))
         if not isinstance(recipes := offers(device, problem, routes), Refusal):

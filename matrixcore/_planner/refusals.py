@@ -10,6 +10,7 @@ from matrixcore._gemm.problem import Problem, Types
 from matrixcore._gemm.quantized_pair import DEQUANTIZE
 from matrixcore._gemm.routes import Verdict, nearest_types
 from matrixcore._gemm.type_rules import epilogue_type
+from matrixcore._gemm.via import is_via_int8_possible
 from matrixcore._planner.offers import assess, fallback_offers
 from matrixcore._runtime.registry import registry
 from matrixcore._table.devices import Device
@@ -19,7 +20,7 @@ _USUAL_SCALE_K = 128  # the K extent that usually shares a block scale
 
 def alternatives(device: Device, problem: Problem) -> list[Types]:
     """Other types that would work here, the most alike first."""
-    if problem.needs_block_format:
+    if problem.needs_block_format or problem.via:
         return []
     nearest = nearest_types(device, problem.types, problem.is_sparse)
     if bool(problem.a.quantized) != bool(problem.b.quantized):
@@ -62,6 +63,10 @@ def _remedies(device: Device, problem: Problem) -> list[str]:
         retyped.format(x.a) + f' with acc="{x.acc}"' * (names_acc and x.acc != types.acc)
         for x in others
     ]
+    if problem.via and assess(device, replace(problem, via=None))[1]:
+        remedies.append("leaving `via` out")
+    elif is_via_int8_possible(problem) and assess(device, replace(problem, via=DType.I8))[1]:
+        remedies.insert(0, 'via="i8", which builds f64 from int8 products')
     if problem.is_sparse:
         return [*remedies, "a dense matrix, from a.dense()"]
     if problem.has_block_scales and assess(device, _with_usual_blocks(problem))[1]:

@@ -10,16 +10,18 @@ from matrixcore._errors import Unsupported
 from matrixcore._gemm.complex_product import ComplexProduct
 from matrixcore._gemm.problem import Problem
 from matrixcore._gemm.recipe import Recipe, Refusal, Schedule
-from matrixcore._gemm.routes import Verdict, judge, pinned_routes
+from matrixcore._gemm.residue_product import int8_gemm
+from matrixcore._gemm.routes import INT8, Verdict, judge, pinned_routes
 from matrixcore._kernels.limits import beyond_limits
 from matrixcore._kernels.recipes import shortlist_length
 from matrixcore._planner import complex_passes
 from matrixcore._planner.cost import Estimate, estimate
 from matrixcore._planner.offers import LATER_FAMILY, assess, fallback_offers, family_of, offers
 from matrixcore._planner.refusals import refuse
+from matrixcore._planner.residue_passes import seconds_via_int8
 from matrixcore._runtime.protocol import Program, undeclared_features
 from matrixcore._runtime.registry import backend_of, registry, runtime_of
-from matrixcore._table.devices import Device, title
+from matrixcore._table.devices import REFERENCE_ARCH, Device, title
 from matrixcore._util import round_up
 
 _ASYNCHRONOUS_FAMILIES = ("wgmma", "tcgen05")
@@ -42,6 +44,7 @@ class Decision:
     recipes: tuple[Recipe, ...]  # those that were weighed, with the pick first
     asked: tuple[object, bool] | None = None  # the pin and `fallback`, unless a recipe was forced
     complex_product: ComplexProduct | None = None  # of which `problem` is the real GEMM
+    via_int8: Problem | None = None  # the f64 GEMM, in each of whose rounds `problem` is run
 
     @property
     def recipe(self) -> Recipe:
@@ -53,6 +56,11 @@ class Decision:
 
     def _priced(self, recipes: Iterable[Recipe]) -> tuple[Candidate, ...]:
         found = _priced(self.device, self.problem, recipes)
+        if whole := self.via_int8:
+            found = tuple(
+                Candidate(x, cost._replace(seconds=seconds_via_int8(self.device, whole, cost[0])))
+                for x, cost in found
+            )
         if not self.complex_product:
             return found
         more = complex_passes.passes_seconds(self.device, self.complex_product)
@@ -72,7 +80,7 @@ class Decision:
         if self.problem.is_empty:
             return Schedule()
         backend, asked = backend_of(self.device), (self.device, self.problem, self.recipe)
-        schedule = backend.schedule(*asked)
+        schedule = backend.schedule(self.device, self.via_int8 or self.problem, self.recipe)
         if self.complex_product:
             schedule = complex_passes.with_passes(self.device, self.complex_product, schedule)
         if schedule.tiles or not self.recipe.tile:
@@ -83,12 +91,14 @@ class Decision:
         if product := self.complex_product:
             real = replace(self, complex_product=None).load()
             return complex_passes.program_with_passes(self.device, product, real)
-        return runtime_of(self.device).load(self.problem, self.recipe, self.schedule)
+        problem = self.via_int8 or self.problem
+        return runtime_of(self.device).load(problem, self.recipe, self.schedule)
 
 
 def _recipes(device: Device, problem: Problem, pin: object, fallback: bool) -> list[Recipe]:
     if pin is not None:
-        routes = pinned_routes(device, problem.types, pin, problem.is_sparse)
+        types = INT8 if problem.via else problem.types
+        routes = pinned_routes(device, types, pin, problem.is_sparse)
         if isinstance(pinned := offers(device, problem, routes), Refusal):
             raise Unsupported(
                 f"matrixcore has no kernel for {pin} on {title(device)}: {pinned.reason}. "
@@ -178,6 +188,11 @@ def decide(device: Device, problem: Problem, pin: object, fallback: bool) -> Dec
         on_offer(device, problem, pin, fallback, 1)  # so that a refusal names the complex types
         product = complex_passes.product_on(device, problem)
         return replace(decide(device, product.real, pin, fallback), complex_product=product)
+    if problem.via and device.arch != REFERENCE_ARCH:
+        if fallback and pin is None and not assess(device, problem)[1]:
+            return decide(device, replace(problem, via=None), pin, fallback)
+        on_offer(device, problem, pin, False, 1)
+        return replace(decide(device, int8_gemm(problem), pin, False), via_int8=problem)
     if pin is None and (decision := _by_fastest_family(device, problem)):
         return decision
     recipes = _recipes(device, problem, pin, fallback)

@@ -5,7 +5,7 @@ It only re-exports. It is private, so that the kernel generator stays free to ch
 
 from matrixcore._dtypes import BLOCK_FORMATS, BlockFormat, fed_bits
 from matrixcore._errors import InvalidValue
-from matrixcore._gemm import sparse_format
+from matrixcore._gemm import residues, sparse_format
 from matrixcore._gemm.decomposition import STAGE_ELEMENTS, Decomposition, mma_offsets
 from matrixcore._gemm.epilogue import ACTIVATION_CODES, ACTIVATIONS
 from matrixcore._gemm.k_order import Region, regions
@@ -14,6 +14,7 @@ from matrixcore._gemm.places import Place, opencl_address, opencl_devices, split
 from matrixcore._gemm.preparation import prepare
 from matrixcore._gemm.problem import compact_strides, two_axes
 from matrixcore._gemm.quantized_format import RUN, SectionName
+from matrixcore._gemm.residue_product import as_residues
 from matrixcore._gemm.routes import f32_widener, types_of
 from matrixcore._gemm.schedule import resident_clusters
 from matrixcore._gemm.slots import Buffer

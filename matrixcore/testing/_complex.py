@@ -43,10 +43,11 @@ class ComplexTrial:
     beta: complex = 1
     small_values: bool = True  # whole numbers, whose sums are exact
     reproducible: bool = False
+    via: DType | None = None
 
     @property
     def op(self) -> Op:
-        return Op(self.shape, self.dtype, reproducible=self.reproducible)
+        return Op(self.shape, self.dtype, reproducible=self.reproducible, via=self.via)
 
     def _values(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
         random = np.random.default_rng([ord(name), *shape])
@@ -92,7 +93,7 @@ class ComplexTrial:
                 inputs["c"] = self._placed("c", c, self.out)
                 arrays.append(inputs["c"].array)
         options: dict[str, Any] = {"dtype": self.dtype, "out": out.array, "fallback": fallback}
-        options |= {x: getattr(self, x) for x in ("alpha", "beta", "device", "reproducible")}
+        options |= {x: getattr(self, x) for x in ("alpha", "beta", "device", "reproducible", "via")}
         mma(*arrays, **options)
         for name, each in inputs.items():
             each.check_unchanged(name)

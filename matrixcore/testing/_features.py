@@ -16,7 +16,7 @@ from matrixcore._gemm.ops import Conv2dOp, Op
 from matrixcore._numerics.error_bounds import activated
 from matrixcore._runtime.registry import backend_of
 from matrixcore._table.devices import Device, default_fp8
-from matrixcore.testing import _complex, _fused_bits, _layers
+from matrixcore.testing import _complex, _fused_bits, _layers, _via_int8
 from matrixcore.testing._case import Case
 from matrixcore.testing._conv_trial import ConvTrial
 from matrixcore.testing._promises import can_multiply
@@ -175,4 +175,5 @@ def cases(device: Device) -> list[Case]:
     checks += _fused_bits.checks(device)
     checks += _layers.checks(device)
     checks += _complex.checks(device)
+    checks += _via_int8.checks(device)
     return [Case(name, partial(_agrees, device, op, check)) for name, op, check in checks]

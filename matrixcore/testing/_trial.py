@@ -57,6 +57,7 @@ class Trial:
     activation: Activation | None = None
     packed: bool = False  # `a` and `b` are of a type under 8 bits, and share bytes
     sparse: bool = False
+    via: DType | None = None
 
     @property
     def op(self) -> Op:
@@ -73,6 +74,7 @@ class Trial:
             activation=self.activation,
             reproducible=self.reproducible,
             fast_accum=self.fast_accum,
+            via=self.via,
         )
 
     def _random(self, seed: int) -> np.random.Generator:
@@ -120,7 +122,7 @@ class Trial:
 
         arrays = [each.array for each in inputs.values()] + [out.array] * (self.c == "out")
         scales, spread = self._scales(inputs, {"scale_a": a.shape, "scale_b": b.shape})
-        options: dict[str, Any] = scales | {"dtype": types[:2], "acc": types.acc}
+        options: dict[str, Any] = scales | {"dtype": types[:2], "acc": types.acc, "via": self.via}
         options |= {name: getattr(self, name) for name in ("alpha", "beta", *SHARED_OPTIONS)}
         mma(*arrays, out=out.array, **options)
         found = out.read().astype(np.float64)

@@ -15,6 +15,7 @@ from matrixcore._gemm.lower import make_request
 from matrixcore._gemm.places import HOST
 from matrixcore._gemm.request import Options
 from matrixcore._gemm.slots import Arguments, Views
+from matrixcore._gemm.via import parse_via
 from matrixcore._gemm.views import View
 from matrixcore._parsing import parse_exact_type, parse_pair
 from matrixcore._runtime.selection import (
@@ -74,7 +75,8 @@ def _encode(
             None if out_dtype is None else parse_exact_type(out_dtype, storage=True),
             parse_activation(activation),
             device if device is None or isinstance(device, str) else resolve_device(device).spec,
-            *others,
+            *others[:-1],
+            parse_via(others[-1]),
         ]
     )
 

@@ -43,6 +43,7 @@ class Gemm(NamedTuple):
     quantizes: bool = False  # operands that have no scale get one for each row of A and column of B
     label_a: Label | None = None  # where the tensor is the bytes of a `Quantized`
     label_b: Label | None = None
+    via: Any = None
     alpha: Any = 1
     beta: Any = 1
 
@@ -60,7 +61,8 @@ def taken_apart(options: Options, given: Arguments) -> tuple[Gemm, Tensors]:
     others = tuple(options)[1:9]  # PyTorch 2.6 to 2.8 cannot compile a named tuple's slice
     a, label_a = label_of(given.a) if isinstance(given.a, Quantized) else (given.a, None)
     b, label_b = label_of(given.b) if isinstance(given.b, Quantized) else (given.b, None)
-    fields: Any = (dtype, *others, block_a, block_b, False, label_a, label_b, alpha, given.beta)
+    formats = block_a, block_b, False, label_a, label_b
+    fields: Any = (dtype, *others, *formats, options.via, alpha, given.beta)
     return Gemm(*fields), Tensors(a, b, given.c, scale_a, scale_b, given.offsets)
 
 
@@ -89,7 +91,7 @@ def put_together(gemm: Gemm, tensors: Tensors) -> tuple[Options, Arguments]:
     if gemm.block_b:
         scale_b = BlockScale(scale_b, gemm.block_b)
     given = Arguments(a, b, c, None, scale_a, scale_b, gemm.alpha, gemm.beta, offsets)
-    return Options(*gemm[:9]), given
+    return Options(*gemm[:9], via=gemm.via), given
 
 
 def call(options: Any, *arguments: Any) -> Any:

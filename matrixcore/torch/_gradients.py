@@ -92,7 +92,7 @@ def backward_gemm(gemm: Gemm, a: Any, b: Any, result: Any) -> Gemm:
     fed, acc, is_same = _backward_types(gemm.dtype, gemm.acc, a, b, result)
     return Gemm(
         fed, acc, None, None, gemm.device, gemm.instruction if is_same else None,
-        gemm.reproducible, False, gemm.fallback, alpha=gemm.alpha,
+        gemm.reproducible, False, gemm.fallback, via=gemm.via, alpha=gemm.alpha,
     )  # fmt: skip
 
 

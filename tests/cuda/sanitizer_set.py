@@ -11,7 +11,7 @@ import matrixcore as mc
 from matrixcore._dtypes import DType
 from matrixcore._gemm.problem import Types
 from matrixcore._planner import retreat
-from matrixcore.testing import _guarded, _promises
+from matrixcore.testing import _guarded, _promises, _via_int8
 from matrixcore.testing._conv_trial import ConvTrial
 from matrixcore.testing._trial import Trial
 from tests.cuda.decoding_cases import LAYERS, is_own
@@ -147,6 +147,14 @@ def quantize_each_way(cupy):
                 assert_same_bits(found, mc.quantize(x, dtype, block=block))
 
 
+def via_int8_each_way(gpu):
+    """Both ways of reading, several parts of K, and both ways of the fix-up."""
+    wanted = ("random", "row-row", "long-k", "hard-data", "not-finite")
+    for name, op, check in _via_int8.checks(gpu):
+        if name.removeprefix("via-i8-") in wanted and mc.supports(op, device=gpu):
+            check(False)
+
+
 def main():
     import cupy  # the trials are also planned where it is absent
 
@@ -161,6 +169,7 @@ def main():
             with deciding(partial(first_schedule, is_wanted=is_wanted)):
                 trial.run()
         _promises.f32_keeps_its_whole_range(gpu)
+        via_int8_each_way(gpu)
     quantize_each_way(cupy)
     print("All results are right.")
 

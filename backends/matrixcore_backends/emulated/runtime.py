@@ -27,6 +27,7 @@ from matrixcore.backend._toolkit import (
     warn_once,
 )
 from matrixcore_backends.emulated.mainloop import mainloop_accumulators, simt_numerics
+from matrixcore_backends.emulated.residues import residue_sums
 from matrixcore_backends.emulated.split_f32 import split_sums
 
 
@@ -35,6 +36,8 @@ class EmulatedRuntime(HostRuntime):
         self._device = device
 
     def compute(self, problem: Problem, recipe: Recipe, inputs: HostInputs) -> NDArray[Any]:
+        if problem.via:
+            return apply_epilogue(problem, residue_sums(problem, inputs), inputs, fma=fma)
         row = recipe.instruction
         if row and not row.numerics.exact:
             if row.acc.is_float:  # integer accumulators are the same in any order

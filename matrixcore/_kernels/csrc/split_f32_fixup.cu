@@ -1,10 +1,9 @@
 // The fix-up of split f32: recomputes from the operands themselves the outputs that `unscale`
 // rejected. Each is one chain of FMAs in the order of K, whichever of the two ways computes it.
 #include "generated.cuh"
-#include "direct_tile.cuh"
+#include "dot_product.cuh"
 
 constexpr int kBlocksAcross = kTileN / 8, kBlocks = kTileM / 8 * kBlocksAcross;
-constexpr int kWarps = kWarpsM * kWarpsN;
 
 struct Rejected {
   u64 blocks[kBlocks];
@@ -12,36 +11,6 @@ struct Rejected {
   u32 count, outputs[kMostSingly];  // each as row * kTileN + column
 };
 static_assert(sizeof(Rejected) <= kRejectedBytes && kBlocks <= kThreads, "no room");
-
-// A warp's lanes fetch a batch of K together, and then all follow the same chain.
-DEVICE Word dot_product(const Params& params, const char* a, const char* b, int warp, int lane) {
-  constexpr int kBatch = 256, kEach = kBatch / kLanes;
-  using Pair = Vector<Word, 2>;
-  static_assert(kWarps * kBatch * sizeof(Pair) <= kPipelineBytes, "no room");
-  Pair* const pairs = reinterpret_cast<Pair*>(shared_memory()) + warp * kBatch;
-  float left[kEach] = {}, right[kEach] = {};
-  Word total = 0;
-  NO_UNROLL for (int first = -kBatch; first < params.k; first += kBatch) {
-    UNROLL for (int i = 0; i < kEach; ++i) {
-      pairs[i * kLanes + lane] = {left[i], right[i]};
-      const int k = first + kBatch + i * kLanes + lane;
-      left[i] = right[i] = 0;
-      if (k < params.k)
-        left[i] = load<float>(a + k * params.a.column),
-        right[i] = load<float>(b + k * params.b.column);
-    }
-    warp_barrier();
-    const int count = first < 0 ? 0 : smaller(kBatch, params.k - first);
-    NO_UNROLL for (int stage = 0; stage < count; stage += kStageK) {
-      UNROLL for (int k = 0; k < kStageK; ++k) {
-        const Pair pair = pairs[stage + k];
-        total = fused_multiply_add(pair.at[0], pair.at[1], total);
-      }
-    }
-    warp_barrier();
-  }
-  return total;
-}
 
 KERNEL(kThreads, kBlocksPerUnit) {
   const EpilogueParams& epilogue = params.epilogue;

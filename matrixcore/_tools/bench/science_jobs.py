@@ -65,6 +65,7 @@ def _measurement(
 def measure_contraction(device: Device, job: Job, fallback: bool) -> Measurement:
     sets, plans = _sets(device, job, job.shapes), []
     options: dict[str, Any] = {"out_dtype": job.op.out_dtype, "fallback": fallback}
+    options["via"] = job.op.via
 
     def explained(a: Any, b: Any, **given: Any) -> Any:
         plans.append(explain(a, b, **given))

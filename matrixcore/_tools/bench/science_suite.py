@@ -1,4 +1,4 @@
-"""The science suite: complex products, contractions, and products inside `jax.jit`."""
+"""The science suite: complex products, f64 through int8, contractions, and JAX."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -39,16 +39,24 @@ class Job(NamedTuple):
     shapes: tuple[tuple[int, ...], ...] = ()
 
 
-def _contraction(group: str, subscripts: str, sizes: dict[str, int], dtype: str) -> Job:
+def _contraction(
+    group: str, subscripts: str, sizes: dict[str, int], dtype: str, via: str | None = None
+) -> Job:
     terms = subscripts.partition("->")[0].split(",")
     shapes = tuple(tuple(sizes[index] for index in term) for term in terms)
-    return Job(group, Op((1, 1, 1), dtype, out_dtype=dtype), subscripts, shapes)
+    return Job(group, Op((1, 1, 1), dtype, out_dtype=dtype, via=via), subscripts, shapes)
 
 
 def _complex(dtype: str, draw: Draw) -> Iterable[Job]:
     for subscripts in 2 * _PRODUCTS:
         sizes = {index: draw.between(3072, 6144) for index in "mnk"}
         yield _contraction(dtype, subscripts, sizes, dtype)
+
+
+def _via_int8(draw: Draw) -> Iterable[Job]:
+    for subscripts in _PRODUCTS:
+        sizes = {index: draw.between(7680, 8704) for index in "mnk"}
+        yield _contraction("via-i8", subscripts, sizes, "f64", "i8")
 
 
 def _attention(draw: Draw) -> Iterable[Job]:
@@ -94,6 +102,7 @@ class Class(NamedTuple):
 CLASSES = {
     "c64": Class(partial(_complex, "c64"), "measure_contraction", Target(3.0)),
     "c128": Class(partial(_complex, "c128"), "measure_contraction", Target(0.95)),
+    "via-i8": Class(_via_int8, "measure_contraction", Target(1.3)),
     "attention": Class(_attention, "measure_contraction", Target(1.0)),
     "networks": Class(_networks, "measure_contraction", Target(1.0)),
     "jax": Class(_in_jax, "measure_in_jax", Target(0.95)),

@@ -66,9 +66,20 @@ def test_it_is_run_stored_and_shown(cli, small, tmp_path):
     assert max(map(len, shown.out.splitlines())) <= 80
 
 
-def test_the_complex_classes_have_their_own_targets(cli, small):
-    ran = cli(*SCIENCE, "--only", "c64,c128")
-    assert "c64 2.00 2.00 3.0 missed c128 2.00 2.00 0.95 met" in ran.prose
+def test_the_classes_have_their_own_targets(cli, small):
+    ran = cli(*SCIENCE, "--only", "c64,c128,via-i8")
+    assert "c64 2.00 2.00 3.0 missed c128 2.00 2.00 0.95 met via-i8 2.00 2.00 1.3 met" in ran.prose
+
+
+def test_the_via_jobs_are_timed_through_int8(cli, small, monkeypatch):
+    def noted(*arguments, **options):
+        asked.add(options["via"])
+        return mc.einsum(*arguments, **options)
+
+    asked = set()
+    monkeypatch.setattr("matrixcore._tools.bench.science_jobs.einsum", noted)
+    assert cli(*SCIENCE, "--only", "via-i8").code == 0
+    assert asked == {"i8"}
 
 
 def test_a_wrong_result_is_never_timed(cli, small, monkeypatch):
