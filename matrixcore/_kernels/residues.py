@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -114,7 +114,7 @@ def reconstruct_kernel(folder: Path) -> Kernel:
     return assemble(folder, "reconstruct.cu", "mc_reconstruct", ReconstructParams, config)
 
 
-@cache
+@lru_cache(maxsize=64)
 def _fixup_kernel(fixup: Fixup, arch: Architecture) -> Kernel:
     config = fixup.config(arch, DType.F64) + constants({"kMarksPerByte": RUN})
     return assemble(fixup.folder, "residue_fixup.cu", "mc_patch_f64", ResidueFixupParams, config)

@@ -88,7 +88,13 @@ DEVICE void write_residues(const Params& params, const Digits (&digits)[kGroup],
   }
 }
 
-KERNEL(kThreads, 2) {
+#if __CUDA_ARCH__ && __CUDA_ARCH__ < 750
+constexpr int kBlocksPerUnit = 1;  // with no uniform registers, two would spill
+#else
+constexpr int kBlocksPerUnit = 2;
+#endif
+
+KERNEL(kThreads, kBlocksPerUnit) {
   u32 index = block_index();
   const int line_block = take_remainder(index, params.line_blocks);
   const int inner = take_remainder(index, params.inner), outer = index;

@@ -76,6 +76,7 @@ def test_explain_passes_its_options_on(cli):
         "fast_accum": True,
         "weights": None,
         "groups": None,
+        "via": None,
     }
     assert "wmma." in cli("explain", "f16", "-d", "H100", "--instruction", "wmma").out
     assert "ordinary cores" in cli("explain", "f64", "-d", "T4", "--fallback").out
