@@ -174,7 +174,10 @@ KERNEL(kThreads, 1) {
   if (warp == kMmaWarp) tmem_allocate(pipeline.base + kTmemAddressAt, kTmemColumns);
   block_barrier_with_fences();
   sums.tmem = load_shared<u32, 1>(pipeline.base + kTmemAddressAt).at[0];
-  if (warp == 0 && elect_one()) prefetch_first_stages(params, cluster);
+  if (WorkQueue queue(params, cluster); warp == 0 && queue.has_work() && elect_one()) {
+    const WorkTile work = queue.take();
+    prefetch_first_stages<1>(params, work, LoadBoth(params, cluster, work), 0);
+  }
   pdl_wait();
 
   if (warp < kConsumerWarps) {

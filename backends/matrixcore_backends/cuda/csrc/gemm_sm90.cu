@@ -11,19 +11,36 @@
 #include "sm90_producer.cuh"
 #include "sm90_stream_k.cuh"
 
+// Finding a tile takes over a hundred dependent instructions, which nothing hides after the last
+// mainloop. So it is kept from before, unless the accumulators leave no registers for that.
+constexpr bool kKeepsTile = kRowBlocks * Instruction::d_words * (1 + kPromotes) <= 128;
+
+struct OutputTile : WorkTile {
+  int first_row, first_column;
+
+  DEVICE OutputTile(const Cluster& cluster, const WorkTile& work)
+      : WorkTile(work), first_row(cluster.row(work)), first_column(cluster.column(work)) {}
+
+  // Stops the compiler from putting the arithmetic off until these are used.
+  DEVICE void pin() {
+    asm volatile("" : "+r"(first_row), "+r"(first_column), "+r"(outer), "+r"(inner), "+r"(split),
+                      "+r"(first_stage));
+  }
+};
+
 DEVICE void finish_tile(Rows (&acc)[kRowBlocks], const Params& params, const Cluster& cluster,
-                        const WorkTile& work, u32& staging_offset) {
+                        const OutputTile& work, u32& staging_offset) {
   // Read afresh, or every address that follows from it would hold a register through the mainloop.
   const u32 thread = fresh_thread_index() - kWarpGroupThreads;
   const int warp = __shfl_sync(0xffffffff, thread / kLanes, 0), lane = thread % kLanes;
-  const int row = cluster.row(work) + first_row(params.cta, warp / 4) + warp % 4 * 16;
-  const int column = cluster.column(work);
+  const int row = work.first_row + first_row(params.cta, warp / 4) + warp % 4 * 16;
   const EpilogueParams& e = params.epilogue;
   if (!fix_up_stream_k(acc, params, cluster, work, row < e.m, warp, lane)) return;
 
   StagingBuffers staging = {params.cta, warp, staging_offset};
   const Destination to = destination(e, work.outer, work.inner, work.split);
-  Box spot = {column, row, work.inner, work.split * e.outer_count + work.outer, params.out_policy};
+  Box spot = {work.first_column, row, work.inner, work.split * e.outer_count + work.outer,
+              params.out_policy};
   store_rows(acc[0], params, to, staging, spot, lane);
   spot.row += 64;
   if constexpr (kRowBlocks == 2) store_rows(acc[kRowBlocks - 1], params, to, staging, spot, lane);
@@ -34,12 +51,11 @@ DEVICE void consume(const Params& params, const Cluster& cluster, Pipeline pipel
   const bool pingpong = is_pingpong(params.cta);
   WorkQueue queue(params, cluster);
   u32 staging_offset = 0;
-  if (params.prefetched_stages && warp == 0 && elect_one()) prefetch_first_stages(params, cluster);
-  pdl_wait();
+  LatePdlWait pdl;
 
   if (kPromotesInTurns ? consumer : pingpong && consumer && queue.has_work()) pass_turn(1);
   for (int turn = 0; queue.has_work(); turn ^= 1) {
-    const WorkTile work = queue.front();
+    OutputTile work(cluster, queue.front());
     if (pingpong && turn != consumer) {
       queue.pop(work.stages);
       pipeline.skip(work.stages);
@@ -48,10 +64,12 @@ DEVICE void consume(const Params& params, const Cluster& cluster, Pipeline pipel
     // Read afresh, or what follows from it would hold registers through the epilogue.
     const u32 thread = fresh_thread_index() - kWarpGroupThreads, lane = thread % kLanes;
     const int own_row = first_row(params.cta, consumer);
+    if constexpr (kKeepsTile) work.pin();
+    pdl.wait();
     if (params.epilogue.has_fusion) {
       const int row = first_row(params.cta, thread / kWarpGroupThreads) + thread / kLanes % 4 * 16;
-      prefetch_vectors(params.epilogue, work.outer, work.inner, cluster.row(work) + row,
-                       cluster.column(work), lane);
+      prefetch_vectors(params.epilogue, work.outer, work.inner, work.first_row + row,
+                       work.first_column, lane);
     }
 
     Rows acc[kRowBlocks] = {};
@@ -60,8 +78,12 @@ DEVICE void consume(const Params& params, const Cluster& cluster, Pipeline pipel
     WorkQueue rest = queue;
     rest.pop(work.stages);
     mainloop.run(acc, params, pingpong && rest.has_work() ? consumer : -1);
-    queue.forget();
-    finish_tile(acc, params, cluster, queue.take(), staging_offset);
+    if constexpr (!kKeepsTile) {
+      queue.forget();
+      work = OutputTile(cluster, queue.front());
+    }
+    queue.pop(work.stages);
+    finish_tile(acc, params, cluster, work, staging_offset);
   }
   if (kPromotesInTurns && !consumer) await_turn(0);  // the last one passed
   if (fresh_thread_index() % kLanes == 0) tma_store_wait<0>();

@@ -81,28 +81,18 @@ DEVICE void consume(const Params& params, const Cluster& cluster, Pipeline pipel
 // As in the dense kernel, a fourth warpgroup only gives its registers away.
 KERNEL(kMostWarpGroups * kWarpGroupThreads, 1) {
   const Cluster cluster = {params.cta};
-  const int warp = warp_index(), lane = thread_index() % kLanes;
-  const Pipeline pipeline = {params.cta, __shfl_sync(0xffffffff, shared_address(shared_memory()), 0)};
-  if (warp == 0 && lane < kMapCount && params.maps_in_use >> lane & 1)
-    prefetch_tensor_map(params.maps[lane]);
-  if (warp == 1 && lane < params.cta.stages) {
-    const Pipeline own = {params.cta, pipeline.base, u32(lane)};
-    mbarrier_init(own.full(), 2);
-    mbarrier_init(own.empty(), params.cta.tile_m);  // a consumer has a thread for each row
-    fence_mbarrier_init();
-  }
-  if (warp == 2 && lane == 0) set_deadline(params);
+  const int warp = warp_index();
+  // A consumer has a thread for each row.
+  const Pipeline pipeline = init_pipeline(params, warp, 2, params.cta.tile_m);
+  if (warp == 2 && elect_one()) set_deadline(params);
   block_barrier();
 
   if (warp < 4 || warp >= 4 + kConsumerWarps) {
-    setmaxnreg_dec<40>();
+    setmaxnreg_dec<24>();
     if (warp >= 4 || !elect_one()) return;
-    pdl_wait();
     produce(params, cluster, pipeline, warp);
   } else {
-    if (warp == 4 && elect_one()) prefetch_first_weights(params, cluster);
-    warp_barrier();
-    setmaxnreg_inc<kMostWarpGroups == 3 ? 232 : 216>();
+    setmaxnreg_inc<kMostWarpGroups == 3 ? 240 : 232>();
     pdl_wait();
     consume(params, cluster, pipeline, warp / 4 - 1);
   }

@@ -63,28 +63,29 @@ DEVICE void load_tokens(const Params& params, const Pipeline& pipeline, const Gr
   }
 }
 
+// The kernel before may still be writing the weights, so they can only be asked into L2, which
+// stays coherent with it.
+DEVICE void prefetch_first_weights(const Params& params, const WorkTile& work, int stage) {
+  NO_UNROLL for (; stage < smaller(work.stages, params.prefetched_stages); stage += 2)
+    for_each_weight_box(params, work, work.first_stage + stage,
+                        [](const TensorMap& map, Box box, u32) { tma_prefetch(map, box); });
+}
+
 DEVICE void produce(const Params& params, const Cluster& cluster, Pipeline pipeline, int warp) {
   int next = warp / 2;
   if (next) pipeline.advance();
+  LatePdlWait pdl;
+  if (params.groups.is_given) pdl.wait();  // the offsets may be the last kernel's result
   for (LayerQueue queue(params, cluster); queue.has_work();) {
     const GroupTile work = queue.take();
+    if (!pdl.is_over && warp % 2 == 0) prefetch_first_weights(params, work, next);
     NO_UNROLL for (; next < work.stages; next += 2, pipeline.advance<2>()) {
       bounded_wait(params, pipeline.empty(), pipeline.phase ^ 1);
       if (is_late(params)) return;  // nothing would wait for the load
+      pdl.wait();
       if (warp % 2) load_tokens(params, pipeline, work, work.first_stage + next);
       else load_weights(params, pipeline, work, work.first_stage + next);
     }
     next -= work.stages;
   }
-}
-
-// The kernel before may still be writing the weights, so they can only be asked into L2, which
-// stays coherent with it.
-DEVICE void prefetch_first_weights(const Params& params, const Cluster& cluster) {
-  WorkQueue queue(params, cluster);
-  if (params.groups.is_given || !queue.has_work()) return;
-  const WorkTile work = queue.take();
-  NO_UNROLL for (int i = 0; i < smaller(work.stages, params.prefetched_stages); ++i)
-    for_each_weight_box(params, work, work.first_stage + i,
-                        [](const TensorMap& map, Box box, u32) { tma_prefetch(map, box); });
 }

@@ -54,6 +54,34 @@ struct Pipeline {
   }
 };
 
+// A block barrier must follow. A warp would run these instructions one lane at a time, so the work
+// is spread over the eight warps that every CTA has.
+DEVICE Pipeline init_pipeline(const Params& params, int warp, u32 fill_count, u32 release_count) {
+  // The shuffle stops the compiler from working the address out afresh in every stage.
+  const u32 base = __shfl_sync(0xffffffff, shared_address(shared_memory()), 0);
+  if (warp < 8 && elect_one()) {
+    if (params.maps_in_use >> warp & 1) prefetch_tensor_map(params.maps[warp]);
+    NO_UNROLL for (u32 stage = 7 - warp; stage < params.cta.stages; stage += 8) {
+      const Pipeline own = {params.cta, base, stage};
+      mbarrier_init(own.full(), fill_count);
+      mbarrier_init(own.empty(), release_count);
+    }
+    fence_mbarrier_init();
+  }
+  return {params.cta, base};
+}
+
+// The assembler moves a plain `pdl_wait` above the arithmetic before it, which then no longer
+// overlaps the kernel in front. One that a loop runs only in its first turn stays where it is.
+struct LatePdlWait {
+  bool is_over = false;
+
+  DEVICE void wait() {
+    if (!is_over) pdl_wait();
+    is_over = true;
+  }
+};
+
 // The two consumers can hand a turn at the tensor cores back and forth.
 DEVICE void await_turn(int consumer) { named_barrier_sync(1 + consumer, 2 * kWarpGroupThreads); }
 DEVICE void pass_turn(int consumer) { named_barrier_arrive(2 - consumer, 2 * kWarpGroupThreads); }

@@ -7,19 +7,8 @@
 
 // All the threads of a cluster call this together.
 DEVICE Pipeline start_pipeline(const Params& params, const Cluster& cluster, int warp) {
-  const int lane = thread_index() % kLanes;
-  // The shuffle stops the compiler from working the address out afresh in every stage.
-  const Pipeline pipeline = {params.cta, __shfl_sync(0xffffffff, shared_address(shared_memory()), 0)};
-  if (warp == 0 && lane < kMapCount && params.maps_in_use >> lane & 1)
-    prefetch_tensor_map(params.maps[lane]);
-  if (warp == 1) {
-    if (lane < params.cta.stages) {
-      const Pipeline own = {params.cta, pipeline.base, u32(lane)};
-      mbarrier_init(own.full(), kBlockScaled ? 1 + kScaleWarps * kLanes : 2);
-      mbarrier_init(own.empty(), release_count(params.cta, cluster.size()));
-    }
-    fence_mbarrier_init();
-  }
+  const Pipeline pipeline = init_pipeline(params, warp, kBlockScaled ? 1 + kScaleWarps * kLanes : 2,
+                                          release_count(params.cta, cluster.size()));
   block_barrier();
   if (cluster.size() > 1) cluster_sync();
   return pipeline;
@@ -50,6 +39,10 @@ struct LoadA {
   DEVICE u32 bytes() const { return a.bytes; }
   DEVICE void skip(int stages) { a.skip(stages); }
   DEVICE void load(const Pipeline& pipeline) const { a.load(pipeline.a(), pipeline.full()); }
+  // Of the CTAs that read a tile, one asks for it.
+  DEVICE void prefetch(const WorkTile& work) const {
+    if (work.column == 0) a.prefetch();
+  }
 };
 
 struct LoadB {
@@ -59,6 +52,9 @@ struct LoadB {
   DEVICE u32 bytes() const { return b.bytes; }
   DEVICE void skip(int stages) { b.skip(stages); }
   DEVICE void load(const Pipeline& pipeline) const { b.load(pipeline.b(), pipeline.full()); }
+  DEVICE void prefetch(const WorkTile& work) const {
+    if (work.row == 0) b.prefetch();
+  }
 };
 
 struct LoadBoth : LoadA, LoadB {
@@ -67,6 +63,7 @@ struct LoadBoth : LoadA, LoadB {
   DEVICE u32 bytes() const { return a.bytes + b.bytes; }
   DEVICE void skip(int stages) { a.skip(stages), b.skip(stages); }
   DEVICE void load(const Pipeline& pipeline) const { LoadA::load(pipeline), LoadB::load(pipeline); }
+  DEVICE void prefetch(const WorkTile& work) const { LoadA::prefetch(work), LoadB::prefetch(work); }
 };
 
 // Implicit GEMM: the TMA walks the pixels itself, and fills in the padding.
@@ -81,6 +78,7 @@ struct LoadPixels {
         k(work.first_stage * kStageK) {}
   DEVICE u32 bytes() const { return params.cta.a_bytes; }
   DEVICE void skip(int stages) { k += stages * kStageK; }
+  DEVICE void prefetch(const WorkTile&) const {}
   DEVICE void load(const Pipeline& pipeline) const {
     const Tap tap = Tap::of(params.im2col, k);
     const Box pixels = {tap.channel, corner.column, corner.row, corner.image, params.a_policy};
@@ -102,18 +100,32 @@ struct LoadFilters : LoadB {
   }
 };
 
+// Under PDL a CTA starts while the kernel before it ends. It may not read memory yet, but it may
+// ask L2 to, since L2 stays coherent with whatever that kernel still writes.
+template <int kStep, class Loads>
+DEVICE void prefetch_first_stages(const Params& params, const WorkTile& work, Loads loads, int stage) {
+  NO_UNROLL for (; stage < smaller(work.stages, params.prefetched_stages); stage += kStep) {
+    loads.prefetch(work);
+    loads.skip(kStep);
+  }
+}
+
 // Loads stage `first` of the CTA's work, and every kStep-th after it.
 template <class Loads, int kStep, class Queue = WorkQueue>
 DEVICE void load_stages(const Params& params, const Cluster& cluster, Pipeline& pipeline, int first) {
   if (first) pipeline.advance();
+  LatePdlWait pdl;
   for (Queue queue(params, cluster); queue.has_work();) {
     const auto work = queue.take();
     Loads loads(params, cluster, work);
     loads.skip(first);
-    pdl_wait();
+    if constexpr (kSame<Queue, WorkQueue>) {
+      if (!pdl.is_over) prefetch_first_stages<kStep>(params, work, loads, first);
+    }
     NO_UNROLL for (; first < work.stages; first += kStep) {
       mbarrier_wait(pipeline.empty(), pipeline.phase ^ 1);  // the first lap falls through
       mbarrier_expect_tx(pipeline.full(), loads.bytes());
+      pdl.wait();
       loads.load(pipeline);
       loads.skip(kStep);
       pipeline.advance<kStep>();
@@ -136,20 +148,5 @@ DEVICE void produce(const Params& params, const Cluster& cluster, Pipeline pipel
   } else {
     if (warp % 2) load_stages<LoadB, 2>(params, cluster, pipeline, warp / 2);
     else load_stages<LoadA, 2>(params, cluster, pipeline, warp / 2);
-  }
-}
-
-// Under PDL a CTA starts while the kernel before it ends. It may not read memory yet, but it may
-// ask L2 to, since L2 stays coherent with whatever that kernel still writes.
-DEVICE void prefetch_first_stages(const Params& params, const Cluster& cluster) {
-  WorkQueue queue(params, cluster);
-  if (!queue.has_work()) return;
-  const WorkTile work = queue.take();
-  LoadBoth loads(params, cluster, work);
-  NO_UNROLL for (int stage = 0; stage < smaller(work.stages, params.prefetched_stages); ++stage) {
-    // Of the CTAs that read a tile, one asks for it.
-    if (work.column == 0) loads.a.prefetch();
-    if (work.row == 0) loads.b.prefetch();
-    loads.skip(1);
   }
 }
