@@ -12,7 +12,9 @@ NAMES = {
         "Intel Xeon Processor (SapphireRapids)", "Intel Sapphire Rapids", "xeon_gold_6448y",
         "INTEL(R) XEON(R) SILVER 4510", "Xeon 8468", "Platinum 8458P", "m7i.4xlarge",
         "c7i-flex.large", "r7iz.metal-16xl", "c3-standard-22", "-march=sapphirerapids",
-        "4th Gen Intel Xeon Scalable",
+        "4th Gen Intel Xeon Scalable", "Intel(R) Xeon(R) Platinum 8480CL",
+        "Intel Xeon Platinum 8488C (Sapphire Rapids)",
+        "Intel® Xeon® Platinum 8480+ Processor 105M Cache, 2.00 GHz",
     ],
     "emeraldrapids": [
         "INTEL(R) XEON(R) PLATINUM 8592+", "INTEL(R) XEON(R) PLATINUM 8581C CPU @ 2.10GHz",
@@ -21,6 +23,7 @@ NAMES = {
     "graniterapids": [
         "Intel(R) Xeon(R) 6980P", "Intel(R) Xeon(R) 6975P-C", "Xeon 6530P", "Intel Xeon 6 6767P",
         "Intel(R) Xeon(R) 6716P-B", "Intel Xeon Processor (GraniteRapids)", "c8i.large",
+        "Intel® Xeon® 6980P Processor (504M Cache, 2.00 GHz)", "Intel(R) Xeon(R) 696X", "Xeon 654",
     ],
     "sierraforest": ["Intel(R) Xeon(R) 6780E", "Xeon 6 6740E", "Sierra Forest"],
     "clearwaterforest": ["Xeon 6990E+", "Clearwater Forest"],
@@ -31,6 +34,7 @@ NAMES = {
         "Intel(R) Xeon(R) D-2796NT CPU @ 2.00GHz", "Intel(R) Xeon(R) 6369P", "Xeon Platinum 8358P",
         "Intel Xeon Processor (Cascadelake)", "Intel Xeon Processor (Skylake, IBRS)", "m6i.large",
         "Intel(R) Xeon(R) CPU           X5670  @ 2.93GHz", "Intel Ice Lake", "n2-standard-8",
+        "Intel Xeon 8375C (Ice Lake)", "Intel Xeon E5-2686 v4 (Broadwell)",
     ],
     "core-no-amx": [
         "13th Gen Intel(R) Core(TM) i9-13900K", "Intel(R) Core(TM) i7-1165G7 @ 2.80GHz",
@@ -41,7 +45,7 @@ NAMES = {
         "AMD EPYC 9B45", "AMD Ryzen Threadripper PRO 5995WX 64-Cores",
     ],
     "apple-m3": ["Apple M3", "Apple M3 Ultra", "M3 Max"],
-    "apple-m4": ["Apple M4", "Apple M4 Pro", "M4 Max"],
+    "apple-m4": ["Apple M4", "Apple M4 Pro", "M4 Max", "Apple M4 (Virtual)"],
     "apple-m5": ["Apple M5"],
 }  # fmt: skip
 
@@ -61,6 +65,7 @@ def test_names(arch):
         ("Intel EPYC 9654", "mixes vendors"),
         ("Intel(R) Core(TM) Ultra 7 258V", "Unknown device"),  # whose GPU has XMX
         ("Xeon Platinum 8880", "Unknown device"),
+        ("Xeon Platinum 8480+ (Ice Lake)", "Unknown device"),
         ("M4", "M4"),  # which is a Tesla too
     ],
 )
