@@ -6,13 +6,16 @@ from matrixcore._errors import CompileError, DeviceError, Unsupported
 from matrixcore._planner.offers import withdraw, withdraw_kernel
 from matrixcore._planner.search import Decision, decide
 from matrixcore._planner.self_test import WrongResultError, is_untried, self_test
-
-# Their kernels give up instead of hanging, and their chips have an older family too.
-_MAY_BE_WITHDRAWN = ("tcgen05",)
+from matrixcore._table import Instruction
 
 
 class RetreatWarning(RuntimeWarning):
     pass
+
+
+def _is_newest(row: Instruction) -> bool:
+    """Its chips have older instructions too, whose kernels share none of its layouts."""
+    return row.family == "tcgen05" or row.block_scaled or "f8f6f4" in row.spelling
 
 
 def passes_or_retreats(decision: Decision, pin: object, fallback: bool, stream: int) -> bool:
@@ -23,10 +26,10 @@ def passes_or_retreats(decision: Decision, pin: object, fallback: bool, stream: 
     except (DeviceError, CompileError) as error:
         if pin is not None or row is None:
             raise
-        if row.family in _MAY_BE_WITHDRAWN:
-            withdraw(device, row)
-        elif is_untried(decision):
+        if blames_kernel := is_untried(decision):
             withdraw_kernel(device, decision.recipe.kernel)
+        elif _is_newest(row):
+            withdraw(device, row)
         else:
             raise
         decide.cache_clear()
@@ -35,7 +38,7 @@ def passes_or_retreats(decision: Decision, pin: object, fallback: bool, stream: 
         except Unsupported:
             raise error from None
         failed, other = f"kernel for {row}", older.instruction or "ordinary cores"
-        if row.family not in _MAY_BE_WITHDRAWN:
+        if blames_kernel:
             failed, other = f"{decision.recipe.kernel} kernel", f"the {older.kernel} kernel"
         facts = error.facts if isinstance(error, WrongResultError) else f"\n{error}"
         warnings.warn(

@@ -251,10 +251,12 @@ def self_test(decision: Decision, stream: int = 0) -> None:
         if isinstance(backend, KernelFamilies):
             schedule = backend.for_self_test(recipe, schedule)
         # Stream-K runs code that a kernel's other recipes skip, and tcgen05's types are parameters.
-        # So are the kind of scales and the tile, where weights are decoded.
+        # So are the kind of scales and the tile, where weights are decoded. Block scales of one
+        # would pass in any lane, so they vouch for no others.
         layout = (problem.a.quantized or problem.b.quantized) if is_untried(decision) else None
         scales = layout and (layout.scale, layout.group, layout.has_zeros, recipe.tile)
-        use = any(recipe.stream_k), recipe.kernel == "tcgen05" and recipe.instruction, scales
+        row = recipe.kernel == "tcgen05" and recipe.instruction
+        use = any(recipe.stream_k), row, scales, problem.needs_block_format
         kernels = {(device.spec, step.kernel, use) for step in schedule.steps if step.kernel}
         if not kernels or not kernels <= _passed:
             runtime = runtime_of(device)

@@ -10,7 +10,7 @@ import pytest
 
 from matrixcore import _table
 from matrixcore._api import call
-from matrixcore._planner import self_test
+from matrixcore._planner import offers, search, self_test
 from matrixcore._runtime import registry
 from matrixcore_backends.hip import rocm
 from tests.hip.host_build import build_kernel
@@ -64,6 +64,7 @@ class SimulatedRocm:
             pytest.MonkeyPatch.context() as patch,
             mock.patch.object(registry, "_runtimes", self._runtimes),
             mock.patch.object(self_test, "_passed", self._tested),
+            mock.patch.object(offers, "_withdrawn", set()) as withdrawn,
         ):
             patch.setenv(rocm.OVERRIDE, str(self.folder))
             patch.setenv("MATRIXCORE_CACHE_DIR", str(self._cache))
@@ -72,3 +73,5 @@ class SimulatedRocm:
                 yield self
             finally:
                 call.checked_call.cache_clear()
+                if withdrawn:
+                    search.decide.cache_clear()
