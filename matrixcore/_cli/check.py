@@ -13,41 +13,41 @@ from matrixcore._api.supports import supports
 from matrixcore._cli._options import JsonFlag
 from matrixcore._cli._output import device_json, print_json, print_paragraph, print_table, say
 from matrixcore._cli._survey import survey
-from matrixcore._dtypes import BLOCK_FORMATS, DType, default_accumulator
-from matrixcore._errors import MatrixCoreError, Unsupported
+from matrixcore._dtypes import BLOCK_FORMATS, BlockFormatName, DType, default_accumulator
 from matrixcore._gemm.problem import Types
 from matrixcore._planner.offers import what_is_missing
+from matrixcore._runtime.registry import backend_of
 from matrixcore._runtime.selection import devices, resolve_device
 from matrixcore._table.devices import Device
-from matrixcore._tools.checking import Outcome, check_gemm, size_for
+from matrixcore._tools.checking import Outcome, check_gemm, size_for, unless_it_fails
 
 _FALLBACK_TYPES = (DType.F32, DType.F16, DType.BF16, DType.I8)
 _MOST_EXACT_K = 2048
 
 
-def _block_format_outcomes(device: Device, size: int) -> Iterator[Outcome]:
-    """Of two `Quantized` operands whose sums are exact, where the unit applies their scales."""
+def _check_block_format(device: Device, name: BlockFormatName, size: int, row: str) -> Outcome:
+    """Two `Quantized` operands whose sums are exact, on `row`, which applies their scales."""
     from matrixcore.testing._block_formats import BlockFormatTrial
 
-    for name in BLOCK_FORMATS:
-        answer = supports(name, device=device)
-        if answer.status != "native" or not answer.instruction:
-            continue
-        outcome = Outcome(name, DType.F32, "native", answer.instruction.name, error=0)
-        try:
-            BlockFormatTrial(device, name, (size, size, min(size, _MOST_EXACT_K))).run()
-        except Unsupported:  # its backend takes only scales of one
-            continue
-        except (AssertionError, MatrixCoreError) as error:
-            outcome = replace(outcome, error=None, failure=str(error))
-        yield outcome
+    outcome = Outcome(name, DType.F32, "native", row)
+
+    def measure() -> Outcome:
+        BlockFormatTrial(device, name, (size, size, min(size, _MOST_EXACT_K))).run()
+        return replace(outcome, error=0)
+
+    return unless_it_fails(measure, outcome)
 
 
 def _outcomes(device: Device, size: int) -> Iterator[Outcome]:
+    # All is asked first, since a kernel that fails is withdrawn, and would drop out of the report.
     supported = [types for types, answer in survey(device).items() if answer]
+    formats = {name: supports(name, device=device) for name in BLOCK_FORMATS}
     for types in supported:
         yield check_gemm(device, types, size)
-    yield from _block_format_outcomes(device, size)
+    for name, answer in formats.items():
+        applies_scales = answer.status == "native" and "scales of one" not in answer.reason
+        if applies_scales and answer.instruction:
+            yield _check_block_format(device, name, size, answer.instruction.name)
     if not supported:
         for dtype in _FALLBACK_TYPES:
             types = Types(dtype, dtype, default_accumulator(dtype))
@@ -71,7 +71,10 @@ def _print_outcomes(outcomes: list[Outcome]) -> None:
     print_table(("type", "sums", "instruction", "error", "rate", ""), rows, right=("error", "rate"))
     for each in outcomes:
         if each.failure:
-            print_paragraph(f"{each.dtype} with {each.acc} sums: {each.failure}", indent=2, hang=2)
+            first, *facts = each.failure.splitlines()
+            print_paragraph(f"{each.dtype} with {each.acc} sums: {first}", indent=2, hang=2)
+            for line in facts:  # a self-test's table, or a compiler's log
+                say(f"  {line}")
 
 
 def command(
@@ -90,22 +93,27 @@ def command(
     reports: list[dict[str, Any]] = []
     for target in targets:
         skipped, edge = what_is_missing(target), size or size_for(target)
+        software = None if skipped else backend_of(target).software(target)
         if not as_json:
             print_paragraph(f"{skipped}." if skipped else f"{target}: {edge}×{edge}×{edge}", hang=2)
+            if software:
+                print_paragraph(f"With {software}.", indent=2, hang=2)
         outcomes = [] if skipped else list(_outcomes(target, edge))
         results = [asdict(each) for each in outcomes]
-        reports.append(device_json(target) | {"size": edge, "skipped": skipped, "results": results})
+        facts = {"software": software, "size": edge, "skipped": skipped, "results": results}
+        reports.append(device_json(target) | facts)
         if not as_json:
             if outcomes:
                 _print_outcomes(outcomes)
             say()
     failures = [result["failure"] for report in reports for result in report["results"]]
     failed = sum(map(bool, failures))
+    versions = f"matrixcore {matrixcore.__version__}, Python {platform.python_version()}"
+    system = f"{versions}, {platform.platform()}"
     if as_json:
-        print_json({"passed": not failed, "devices": reports})
+        print_json({"passed": not failed, "software": system, "devices": reports})
     else:
-        software = f"matrixcore {matrixcore.__version__}, Python {platform.python_version()}"
-        print_paragraph(f"{software}, {platform.platform()}.")
+        print_paragraph(f"{system}.")
         say("An error is the largest difference from float64, as a share of |a| @ |b|.")
         count = len(failures)
         say(f"{failed} of {count} products FAILED." if failed else f"All {count} products passed.")

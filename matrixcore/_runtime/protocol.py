@@ -217,7 +217,7 @@ class Runtime(ABC):
 
 
 class Backend(ABC):
-    """A kind of device. Only `devices`, `missing` and `runtime` may look at the machine.
+    """A kind of device. Only `devices`, `missing`, `software` and `runtime` look at the machine.
 
     >>> from matrixcore.backend import Backend
     >>> sorted(Backend.__abstractmethods__)
@@ -236,6 +236,10 @@ class Backend(ABC):
 
     def missing(self, device: Device) -> str | None:
         """What must be installed before a present device can compute, as a phrase."""
+        return None
+
+    def software(self, device: Device) -> str | None:
+        """The versions of a usable device's driver and compiler, as a phrase, for bug reports."""
         return None
 
     def verification(self, arch: str) -> Verification:

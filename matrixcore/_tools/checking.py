@@ -1,8 +1,9 @@
 """One square GEMM on one device, compared with float64 and timed."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -105,10 +106,15 @@ def _measure(device: Device, types: Types, size: int, fallback: bool) -> Outcome
     return replace(outcome, operations_per_second=_operations_per_second(invocation, 2 * size**3))
 
 
-def check_gemm(device: Device, types: Types, size: int, *, fallback: bool = False) -> Outcome:
+def unless_it_fails(measure: Callable[[], Outcome], failed: Outcome) -> Outcome:
     """A failure to compile or run is an outcome too, so that the other types are still tried."""
     try:
         with warnings.catch_warnings(action="error", category=RetreatWarning):
-            return _measure(device, types, size, fallback)
-    except (MatrixCoreError, RetreatWarning) as error:
-        return Outcome(types.a, types.acc, failure=str(error))
+            return measure()
+    except (AssertionError, MatrixCoreError, RetreatWarning) as error:
+        return replace(failed, failure=str(error))
+
+
+def check_gemm(device: Device, types: Types, size: int, *, fallback: bool = False) -> Outcome:
+    measure = partial(_measure, device, types, size, fallback)
+    return unless_it_fails(measure, Outcome(types.a, types.acc))

@@ -22,7 +22,7 @@ from matrixcore_backends.cuda.block_format import CudaBlockFormats
 from matrixcore_backends.cuda.hopper import Hopper
 from matrixcore_backends.cuda.hopper.decoding import HopperDecoding
 from matrixcore_backends.cuda.hopper.grouped import HopperGrouped
-from matrixcore_backends.cuda.installation import missing_cupy
+from matrixcore_backends.cuda.installation import cupy_version, missing_cupy
 
 _SIMULATED = ("sm_100", "sm_103", "sm_110")  # their tcgen05 kernels
 
@@ -53,6 +53,12 @@ class CudaBackend(GpuBackend):
 
     def missing(self, device: api.Device) -> str | None:
         return missing_cupy(device.arch) or driver.lost_to_fork() or nvrtc.missing(device.arch)
+
+    def software(self, device: api.Device) -> str:
+        release = driver.cuda_release()
+        of_driver = "a driver for CUDA {}.{}".format(*release) if release else None
+        parts = of_driver, nvrtc.version_for(device.arch), cupy_version()
+        return ", ".join(filter(None, parts))
 
     def plans(
         self, device: api.Device, problem: api.Problem, route: api.Route

@@ -18,14 +18,18 @@ def driver() -> ctypes.CDLL:
     return query.open_driver()
 
 
-def cuda_major() -> int | None:
+def cuda_release() -> tuple[int, int] | None:
     """The newest CUDA that the driver runs, if there is a driver. Asking does not start it."""
     version = ctypes.c_int()
     try:
         driver().cuDriverGetVersion(ctypes.byref(version))
     except OSError:
         return None
-    return version.value // 1000 or None
+    return divmod(version.value // 10, 100) if version.value else None
+
+
+def cuda_major() -> int | None:
+    return release[0] if (release := cuda_release()) else None
 
 
 def _before_fork() -> None:

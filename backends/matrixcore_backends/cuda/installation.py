@@ -30,6 +30,10 @@ def _cupy() -> _CuPy | None:
     return None
 
 
+def cupy_version() -> str | None:
+    return f"{found.package} {found.version}" if (found := _cupy()) else None
+
+
 def in_wheels(*patterns: str) -> list[str]:
     """The files of NVIDIA's wheels that match."""
     wheels = importlib.util.find_spec("nvidia")

@@ -88,6 +88,11 @@ def _compiler(arch: Architecture) -> _Compiler | None:
     return next(loadable, None) or next(readable, None)
 
 
+def version_for(arch_name: str) -> str | None:
+    arch = architecture(arch_name)
+    return f"NVRTC {compiler.version}" if arch and (compiler := _compiler(arch)) else None
+
+
 def missing(arch_name: str) -> str | None:
     """Why no NVRTC here builds kernels that would run on this architecture, and the remedy."""
     arch = architecture(arch_name)

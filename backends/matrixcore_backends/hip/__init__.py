@@ -25,6 +25,10 @@ class HipBackend(GpuBackend):
     def missing(self, device: Device) -> str | None:
         return hiprtc.missing(discovery.inventory(), device.arch)
 
+    def software(self, device: Device) -> str:
+        found = discovery.inventory()
+        return "ROCm {}.{} from {}".format(*found.release, found.installation.runtime.parent)
+
     def compiler(self, device: Device) -> Compiler:
         return hiprtc.ahead_of_time(device)
 

@@ -85,3 +85,15 @@ def test_an_unusable_device_is_skipped_unless_it_was_named(cli, mock, monkeypatc
     assert ran.code == 0
     assert "NVRTC is not installed" in ran.prose
     assert cli("check", "mock").code == 2
+
+
+def test_the_report_names_the_driver_and_keeps_the_lines_of_a_log(cli, mock):
+    def schedule(device, problem, recipe):
+        raise mc.CompileError("It gave up.\ngemm.cu(7): error\ngemm.cu(9): error")
+
+    mock.arch, mock.schedule, mock.software = "sm_70", schedule, lambda device: "driver 7.1"
+    lines = cli("check", "mock", "--size", "8").out.splitlines()
+    assert {"  With driver 7.1.", "  gemm.cu(7): error", "  gemm.cu(9): error"} <= set(lines)
+    report = cli("check", "mock", "--size", "8", "--json").json
+    assert report["devices"][0]["software"] == "driver 7.1"
+    assert mc.__version__ in report["software"]

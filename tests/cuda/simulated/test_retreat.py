@@ -2,14 +2,17 @@
 
 import json
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import matrixcore as mc
-from matrixcore._cli import main
+from matrixcore._cli import check, main
 from matrixcore._tools.checking import check_gemm
 from matrixcore.backend import DType, Types
+from matrixcore.testing._block_formats import BlockFormatTrial, check_plain_values
+from matrixcore_backends.cuda import CudaBackend, driver
 
 A = np.ones((512, 512), np.float16)
 ACCUMULATES_AT_FIRST = ("sums, !is_first)", "sums, true)")
@@ -17,6 +20,8 @@ ACCUMULATES_AT_FIRST = ("sums, !is_first)", "sums, true)")
 NEVER_ANNOUNCED = ("tcgen05_commit(sums.full()), ", "")
 # It is right for as long as no CTA has a third tile.
 NEVER_RELEASED = ("mbarrier_arrive(sums.empty());", "")
+# Harmless while all the scales are ones.
+MISPLACES_SCALES = ("line % 32 * 16 + line / 32 * 4", "line * 4")
 
 
 def multiply(**options):
@@ -68,9 +73,33 @@ def test_check_reports_a_kernel_that_was_replaced_as_a_failure(b200):
         assert fact in outcome.failure
 
 
+def test_scales_of_one_do_not_vouch_for_real_ones(b200):
+    b200.mistake, device, shape = MISPLACES_SCALES, mc.device("cuda"), (96, 96, 256)
+    check_plain_values(device, "nvfp4", shape, ("row", "col"), packed=True)
+    with pytest.raises(mc.DeviceError, match="failed its self-test"):
+        BlockFormatTrial(device, "nvfp4", shape).run()
+
+
 @pytest.mark.exhaustive
 def test_check_tries_real_block_scales(b200, capsys):
-    b200.mistake = ("line % 32 * 16 + line / 32 * 4", "line * 4")  # harmless while all are ones
+    b200.mistake = MISPLACES_SCALES
     assert main(["check", "cuda", "--size", "96", "--json"]) == 1
     (device,) = json.loads(capsys.readouterr().out)["devices"]
     assert {x["dtype"] for x in device["results"] if x["failure"]} == {"mxfp8", "mxfp4", "nvfp4"}
+
+
+def test_check_still_lists_a_format_whose_kernel_an_earlier_type_found_wrong(b200, monkeypatch):
+    b200.mistake, device = ACCUMULATES_AT_FIRST, mc.device("cuda")
+    monkeypatch.setattr(check, "survey", lambda _: {Types(DType.E2M1, DType.E2M1, DType.F32): True})
+    monkeypatch.setattr(check, "BLOCK_FORMATS", ["mxfp4"])
+    outcomes = list(check._outcomes(device, 96))
+    assert [x.dtype for x in outcomes] == ["e2m1", "mxfp4"]
+    assert all("failed its self-test" in x.failure for x in outcomes)
+
+
+def test_the_report_names_the_cuda_of_the_driver(b200, monkeypatch):
+    def get_version(version):
+        version._obj.value = 12080
+
+    monkeypatch.setattr(driver, "driver", lambda: SimpleNamespace(cuDriverGetVersion=get_version))
+    assert CudaBackend().software(mc.device("cuda")).startswith("a driver for CUDA 12.8")
