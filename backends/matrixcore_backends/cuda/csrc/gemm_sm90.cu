@@ -11,17 +11,14 @@
 #include "sm90_producer.cuh"
 #include "sm90_stream_k.cuh"
 
-// Finding a tile takes over a hundred dependent instructions, which nothing hides after the last
-// mainloop. So it is kept from before, unless the accumulators leave no registers for that.
-constexpr bool kKeepsTile = kRowBlocks * Instruction::d_words * (1 + kPromotes) <= 128;
-
 struct OutputTile : WorkTile {
   int first_row, first_column;
 
   DEVICE OutputTile(const Cluster& cluster, const WorkTile& work)
       : WorkTile(work), first_row(cluster.row(work)), first_column(cluster.column(work)) {}
 
-  // Stops the compiler from putting the arithmetic off until these are used.
+  // Finding a tile takes over a hundred dependent instructions. This stops the compiler from putting
+  // them off until after the mainloop, where nothing hides them.
   DEVICE void pin() {
     asm volatile("" : "+r"(first_row), "+r"(first_column), "+r"(outer), "+r"(inner), "+r"(split),
                       "+r"(first_stage));
@@ -51,21 +48,19 @@ DEVICE void consume(const Params& params, const Cluster& cluster, Pipeline pipel
   const bool pingpong = is_pingpong(params.cta);
   WorkQueue queue(params, cluster);
   u32 staging_offset = 0;
-  LatePdlWait pdl;
+  pdl_wait();
 
   if (kPromotesInTurns ? consumer : pingpong && consumer && queue.has_work()) pass_turn(1);
   for (int turn = 0; queue.has_work(); turn ^= 1) {
-    OutputTile work(cluster, queue.front());
+    OutputTile work(cluster, queue.take());
     if (pingpong && turn != consumer) {
-      queue.pop(work.stages);
       pipeline.skip(work.stages);
       continue;
     }
     // Read afresh, or what follows from it would hold registers through the epilogue.
     const u32 thread = fresh_thread_index() - kWarpGroupThreads, lane = thread % kLanes;
     const int own_row = first_row(params.cta, consumer);
-    if constexpr (kKeepsTile) work.pin();
-    pdl.wait();
+    work.pin();
     if (params.epilogue.has_fusion) {
       const int row = first_row(params.cta, thread / kWarpGroupThreads) + thread / kLanes % 4 * 16;
       prefetch_vectors(params.epilogue, work.outer, work.inner, work.first_row + row,
@@ -75,14 +70,7 @@ DEVICE void consume(const Params& params, const Cluster& cluster, Pipeline pipel
     Rows acc[kRowBlocks] = {};
     if (pingpong) await_turn(consumer);
     const Mainloop mainloop(pipeline, work.stages, own_row, cluster.size(), lane);
-    WorkQueue rest = queue;
-    rest.pop(work.stages);
-    mainloop.run(acc, params, pingpong && rest.has_work() ? consumer : -1);
-    if constexpr (!kKeepsTile) {
-      queue.forget();
-      work = OutputTile(cluster, queue.front());
-    }
-    queue.pop(work.stages);
+    mainloop.run(acc, params, pingpong && queue.has_work() ? consumer : -1);
     finish_tile(acc, params, cluster, work, staging_offset);
   }
   if (kPromotesInTurns && !consumer) await_turn(0);  // the last one passed

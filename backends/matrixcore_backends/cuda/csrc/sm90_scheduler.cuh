@@ -43,7 +43,7 @@ struct WorkQueue {
 
   DEVICE bool has_work() const { return start < end || next < params.scheduler.count; }
 
-  DEVICE WorkTile front() const {
+  DEVICE WorkTile take() {
     const bool is_streamed = start < end;
     u32 index = end - 1;
     const u32 stages = take_remainder(index, params.stream_k.k_blocks_per_tile) + 1;
@@ -51,24 +51,10 @@ struct WorkQueue {
     if (is_streamed) {
       work.stages = smaller(stages, end - start);
       work.first_stage = stages - work.stages;
+      end -= work.stages;
+    } else {
+      next += step;
     }
     return work;
-  }
-
-  DEVICE void pop(int stages) {
-    if (start < end) end -= stages;
-    else next += step;
-  }
-
-  DEVICE WorkTile take() {
-    const WorkTile work = front();
-    pop(work.stages);
-    return work;
-  }
-
-  // Stops the compiler from keeping what `front` gave in registers, to use again.
-  DEVICE void forget() {
-    asm volatile("" : "+r"(next));
-    if (kMayStream) asm volatile("" : "+r"(end));
   }
 };
