@@ -96,6 +96,7 @@ class Policies(NamedTuple):
     copy: str
     mainloop: str = "multistage_mainloop.cuh"
     tile_order: str = "launch_order.cuh"
+    store: str = "staged_store.cuh"
 
 
 _VARIANTS: dict[variants.Variant, Sources] = {
@@ -324,8 +325,8 @@ class Portable(KernelFamily):
             "kPrefetchesFragments": prefetches and term_count % 2 == 0 and not is_lowered,
             "kIsLowered": is_lowered,
         }
-        copy, mainloop, tile_order = self.policies(arch, atom, recipe)
-        files = (copy, atom.fragments, sources.a, sources.b, mainloop, tile_order)
+        copy, *others = self.policies(arch, atom, recipe)
+        files = (copy, atom.fragments, sources.a, sources.b, *others)
         config = (
             f'#include "numbers.cuh"\n{constants(values | own_constants)}'
             f"{terms_source(recipe.decomposition, stage, atom.shape[2])}{atom_source(atom)}"

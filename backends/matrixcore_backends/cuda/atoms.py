@@ -9,6 +9,7 @@ from matrixcore.backend._toolkit import (
     MULTIPLY,
     Architecture,
     MmaAtom,
+    Policies,
     Portable,
     architecture_of,
     atom_shape,
@@ -151,6 +152,17 @@ class _CudaPortable(Portable):
 
     def copies_asynchronously(self, arch: Architecture) -> bool:
         return "cp.async" in arch.features
+
+    def policies(self, arch: Architecture, atom: MmaAtom, recipe: Recipe) -> Policies:
+        usual, row = super().policies(arch, atom, recipe), recipe.instruction
+        has_pairs = row and row.family == "mma" and row.acc.bits >= 32
+        if (
+            has_pairs
+            and recipe.kernel == self.name
+            and not (recipe.decomposition or recipe.block_scaled)
+        ):
+            return usual._replace(store="register_store.cuh")
+        return usual
 
     def tiles(self, arch: Architecture, atom: MmaAtom, recipe: Recipe) -> list[Tile]:
         usual = super().tiles(arch, atom, recipe)

@@ -1,7 +1,7 @@
 // The portable tiled GEMM. It is written over policies, which the generated header picks: the copy
 // (Copy), the shared layout (OperandTile::Layout), the fragments (load_fragments,
 // stage_accumulators), the sources of A and B (TileA, copy_of_a, TileB, copy_of_b), the mainloop,
-// and the order of the tiles (tile_index).
+// the order of the tiles (tile_index), and the store (store_from_registers).
 #include "generated.cuh"
 #include "portable_epilogue.cuh"
 
@@ -14,6 +14,7 @@ KERNEL(kThreads, 1) {
 
   Accumulators acc = {};
   mainloop(acc, params, work, row, column, lane);
-  write_tile(acc, params.epilogue, work, work.row * kTileM + row, work.column * kTileN + column,
-             warp, lane);
+  const int first_row = work.row * kTileM + row, first_column = work.column * kTileN + column;
+  if (!store_from_registers(acc, params.epilogue, work, first_row, first_column, lane))
+    write_tile(acc, params.epilogue, work, first_row, first_column, warp, lane);
 }
