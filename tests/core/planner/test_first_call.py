@@ -1,5 +1,6 @@
 """The short cuts that make a new size cheap change no decision."""
 
+import gc
 import pickle
 import random
 from dataclasses import replace
@@ -90,6 +91,17 @@ def test_a_shared_pick_does_not_depend_on_the_order_of_calls():
         picks.append({problem.m: wgmma_pick(problem) for problem in order})
         assert hopper._pick.cache_info().misses == 9 + (336 - 128) // 8
     assert picks[0] == picks[1]
+
+
+def test_remembered_picks_keep_no_search_alive():
+    hopper._layer.cache_clear()
+    for k in range(1024, 1064, 8):
+        wgmma_pick(problem_of(mc.Op((64, 4096, k), "bf16", layout=("row", "col")), H100))
+    assert hopper._layer.cache_info().currsize == 5
+    hopper._layer.cache_clear()
+    gc.collect()
+    assert hopper._pick.cache_info().currsize >= 5
+    assert not any(type(each) is hopper._Search for each in gc.get_objects())
 
 
 def test_with_a_short_k_every_family_is_weighed():

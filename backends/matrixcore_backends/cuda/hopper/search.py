@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from weakref import ref
 
 from matrixcore.backend import Device, Operand, Problem, Recipe, Refusal, Route
 from matrixcore.backend._toolkit import (
@@ -78,8 +79,11 @@ def _layer(device: Device, problem: Problem, route: Route) -> _Search | None:
 
 
 @lru_cache(maxsize=_MOST_PICKS)
-def _pick(layer: _Search, m: int) -> Recipe:
-    return layer.cheapest(m, 1)[0]
+def _pick(layer: "ref[_Search]", m: int) -> Recipe:
+    """The reference is weak, or each pick would keep its search, which is far larger."""
+    search = layer()
+    assert search
+    return search.cheapest(m, 1)[0]
 
 
 def plans(device: Device, problem: Problem, route: Route) -> list[Recipe] | Refusal:
@@ -92,7 +96,7 @@ def plans(device: Device, problem: Problem, route: Route) -> list[Recipe] | Refu
     m, count = problem.m, shortlist_length.get()
     is_shared = count == 1 and _is_layer(problem)
     if is_shared and (layer := _layer(device, problem.map_operands(_with_layer_rows), route)):
-        return [_pick(layer, m if m <= FEW_ROWS else round_up(m, _TILE_STEP))]
+        return [_pick(ref(layer), m if m <= FEW_ROWS else round_up(m, _TILE_STEP))]
     if isinstance(sides := oriented_tiles(device, problem, route), Refusal):
         return sides
     if problem.is_empty or not problem.k:  # no mainloop will run
