@@ -24,7 +24,6 @@ class KernelFamily(ABC):
     name: ClassVar[str]  # as `Recipe.kernel` has it
     takes_groups: ClassVar[bool] = False
     takes_block_formats: ClassVar[bool] = False  # routes whose MMA is to apply block scales
-    is_untried: ClassVar[bool] = False  # it has run on no chip, even where its backend has
 
     @abstractmethod
     def plans(self, device: Device, problem: Problem, route: Route) -> list[Recipe] | Refusal:
@@ -58,9 +57,6 @@ class KernelFamilies:
 
     def _family(self, recipe: Recipe) -> KernelFamily:
         return self._by_name[recipe.kernel]
-
-    def is_untried(self, recipe: Recipe) -> bool:
-        return self._family(recipe).is_untried
 
     def plans(self, device: Device, problem: Problem, route: Route) -> Sequence[Recipe] | Refusal:
         if refusal := beyond_limits(problem):

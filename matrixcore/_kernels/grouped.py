@@ -148,7 +148,6 @@ class Grouped(KernelFamily):
 
     name = "grouped"
     takes_groups = True
-    is_untried = True
 
     def __init__(self, portable: Portable) -> None:
         self._portable = portable

@@ -32,11 +32,6 @@ def withdraw(device: Device, row: Instruction) -> None:
     _withdrawn.add(_withdrawal(device, row))
 
 
-def withdraw_kernel(device: Device, name: str) -> None:
-    """The same for a family of kernels, whose instructions others have too."""
-    _withdrawn.add((device.spec, name))
-
-
 def offers(device: Device, problem: Problem, routes: Iterable[Route]) -> list[Recipe] | Refusal:
     """The backend's recipes for the fastest instruction of each family that it can use.
 
@@ -91,9 +86,6 @@ def _offers_of(
             refusals.append(Refusal(f"the one for {row} failed its self-test"))
             continue
         answer = backend.plans(device, problem, route)
-        if _withdrawn and answer and not isinstance(answer, Refusal):
-            kept = [each for each in answer if (device.spec, each.kernel) not in _withdrawn]
-            answer = kept or Refusal(f"the {answer[0].kernel} kernel failed its self-test")
         if isinstance(answer, Refusal):
             refusals.append(answer)
         elif answer:

@@ -1,11 +1,11 @@
-"""Going back to an older instruction or kernel, where a newer one fails its self-test."""
+"""Going back to an older instruction, where a newer one fails its self-test."""
 
 import warnings
 
 from matrixcore._errors import CompileError, DeviceError, Unsupported
-from matrixcore._planner.offers import withdraw, withdraw_kernel
+from matrixcore._planner.offers import withdraw
 from matrixcore._planner.search import Decision, decide
-from matrixcore._planner.self_test import WrongResultError, is_untried, self_test
+from matrixcore._planner.self_test import WrongResultError, self_test
 from matrixcore._table import Instruction
 
 
@@ -24,25 +24,18 @@ def passes_or_retreats(decision: Decision, pin: object, fallback: bool, stream: 
     try:
         self_test(decision, stream)
     except (DeviceError, CompileError) as error:
-        if pin is not None or row is None:
+        if pin is not None or row is None or not _is_newest(row):
             raise
-        if blames_kernel := is_untried(decision):
-            withdraw_kernel(device, decision.recipe.kernel)
-        elif _is_newest(row):
-            withdraw(device, row)
-        else:
-            raise
+        withdraw(device, row)
         decide.cache_clear()
         try:
             older = decide(device, decision.problem, None, fallback).recipe
         except Unsupported:
             raise error from None
-        failed, other = f"kernel for {row}", older.instruction or "ordinary cores"
-        if blames_kernel:
-            failed, other = f"{decision.recipe.kernel} kernel", f"the {older.kernel} kernel"
+        other = older.instruction or "ordinary cores"
         facts = error.facts if isinstance(error, WrongResultError) else f"\n{error}"
         warnings.warn(
-            f"The {failed} failed its self-test on {device}, so this process uses {other} "
+            f"The kernel for {row} failed its self-test on {device}, so this process uses {other} "
             f"instead. Please report this with the driver's version:{facts}",
             RetreatWarning,
             stacklevel=1,

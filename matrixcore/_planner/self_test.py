@@ -220,12 +220,6 @@ def known_inputs(problem: Problem, recipe: Recipe) -> Known:
     return Known(memory, a, b)
 
 
-def is_untried(decision: Decision) -> bool:
-    """Whether its family of kernels has run on no chip at all."""
-    backend = backend_of(decision.device)
-    return isinstance(backend, KernelFamilies) and backend.is_untried(decision.recipe)
-
-
 def self_test(decision: Decision, stream: int = 0) -> None:
     """Raise `DeviceError` if the decision's kernels get a known GEMM wrong on its device.
 
@@ -238,7 +232,7 @@ def self_test(decision: Decision, stream: int = 0) -> None:
         or recipe.tile is None
         or decision.problem.k == 0
         or backend.uses_host_memory
-        or (backend.verification(device.arch) == "run on hardware" and not is_untried(decision))
+        or backend.verification(device.arch) == "run on hardware"
     ):
         return
     recipe = small_recipe(recipe)
@@ -253,7 +247,7 @@ def self_test(decision: Decision, stream: int = 0) -> None:
         # Stream-K runs code that a kernel's other recipes skip, and tcgen05's types are parameters.
         # So are the kind of scales and the tile, where weights are decoded. Block scales of one
         # would pass in any lane, so they vouch for no others.
-        layout = (problem.a.quantized or problem.b.quantized) if is_untried(decision) else None
+        layout = problem.a.quantized or problem.b.quantized
         scales = layout and (layout.scale, layout.group, layout.has_zeros, recipe.tile)
         row = recipe.kernel == "tcgen05" and recipe.instruction
         use = any(recipe.stream_k), row, scales, problem.needs_block_format

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from unittest import mock
 
-import numpy as np
 import pytest
 
 import matrixcore as mc
@@ -78,7 +76,7 @@ MISTAKES = {
 def test_a_mistake_fails(h100, name):
     given = trial((20, 256, 1536))
     with taking(lambda x: x.tile.m == 256 and not is_streamed(x)):
-        given.run()  # and with it the self-test, which would find them first
+        given.run()
         h100.mistake, h100.laggard, complaint = MISTAKES[name]
         with pytest.raises((AssertionError, SimulatedFaultError), match=complaint):
             given.run()
@@ -96,35 +94,3 @@ def test_reproducible_calls_have_the_bits_of_the_dense_kernel(h100, activation):
 @pytest.mark.parametrize("activation", [exhaustive(None), "swiglu"])
 def test_the_emulator_follows_its_order_of_k(h100, activation):
     check_order_of_k(mc.device("cuda"), activation)
-
-
-NEVER_RELEASED = ("if (!i && !skipped && done) mbarrier_arrive(in_use);", "")
-# Every sum is right, but the last wait for it never ends.
-NEVER_RAISED = ("if (lane == 0) store_release(", "if (false) store_release(")
-WRONG_ZERO = ("kAnchor + (kBoth << (kCodeBits - 1))", "kAnchor")
-
-
-@pytest.mark.parametrize("mistake", [NEVER_RELEASED, *map(exhaustive, (NEVER_RAISED, WRONG_ZERO))])
-def test_another_kernel_takes_over_from_one_that_is_wrong_or_would_hang(h100, mistake):
-    x, q = (
-        np.ones((2, 4096), np.float16),
-        mc.Quantized.from_float(np.full((64, 4096), -8.0), "int4"),
-    )
-    launch = h100.launch
-
-    def launch_mistaken(step, bindings):
-        h100.mistake = mistake if KERNEL in step.description else None
-        launch(step, bindings)
-
-    told = f"(?s){KERNEL} kernel failed its self-test on .* uses the .*{WRONG}"
-    with (
-        mock.patch.object(h100, "launch", launch_mistaken),
-        forced(lambda recipes: max(recipes, key=is_own)),
-        pytest.warns(RuntimeWarning, match=told),
-    ):
-        found = mc.mma(x, q.T, dtype="bf16", out_dtype="f32", device="cuda")
-    assert (found == q.dequantize("bf16").astype(np.float32).sum(1)).all()
-    assert not is_own(h100.loaded[-1])
-    layer = mc.Op((2, 4096, 4096), "bf16", weights="int4")
-    assert KERNEL in str(mc.plan(layer, "H100"))
-    assert KERNEL not in str(mc.plan(layer, "cuda"))

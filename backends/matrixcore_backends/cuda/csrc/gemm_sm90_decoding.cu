@@ -18,8 +18,7 @@ DEVICE void gather(Rows (&acc)[2], const Partials<Word>& partials, int missing) 
   // The lanes stay together, or the mainloops would lose their uniform registers.
   NO_UNROLL for (u32 first = 0; first < peers; first += kLanes) {
     u64* const flag = partials.flag(block_index() - smaller(first + partials.lane + 1, peers));
-    while (!__all_sync(0xffffffff, load_acquire(flag) == partials.raised(flag)) && !is_late(params))
-      continue;
+    while (!__all_sync(0xffffffff, load_acquire(flag) == partials.raised(flag))) continue;
     warp_barrier();
     *flag = 0;
   }
@@ -49,7 +48,6 @@ DEVICE void finish_tile(Rows (&acc)[2], const Params& params, const GroupTile& w
   const Partials<Word> partials = {params, warp, lane};
   const bool has_end = !params.stream_k.tiles || work.first_stage + work.stages == params.scheduler.stages;
   if (has_end && work.first_stage) gather(acc, partials, work.first_stage);
-  if (is_late(params)) acc[0][0] = bit_cast<float>(~0u);
   if (!has_end) partials.publish(acc);
   else store_group_tile(acc, params, work, staging_offset, warp, lane);
 }
@@ -84,7 +82,6 @@ KERNEL(kMostWarpGroups * kWarpGroupThreads, 1) {
   const int warp = warp_index();
   // A consumer has a thread for each row.
   const Pipeline pipeline = init_pipeline(params, warp, 2, params.cta.tile_m);
-  if (warp == 2 && elect_one()) set_deadline(params);
   block_barrier();
 
   if (warp < 4 || warp >= 4 + kConsumerWarps) {

@@ -1,6 +1,5 @@
 // The mainloop that decodes wgmma's A in registers. A step is two runs of 16 for each of a
 // consumer's two blocks, and is decoded while the step before it multiplies.
-#include "bounded_wait.cuh"
 #include "sm90_decoders.cuh"
 #include "sm90_pipeline.cuh"
 #include "tensor_ref.cuh"
@@ -104,7 +103,7 @@ struct DecodingMainloop {
     u32 in_use = 0;
     __builtin_assume(stages > 0);
     NO_UNROLL for (int done = 0; done < stages; ++done, pipeline.advance()) {
-      bounded_wait(params, pipeline.full(), pipeline.phase);
+      mbarrier_wait(pipeline.full(), pipeline.phase);
       const char* const stage = static_cast<char*>(__cvta_shared_to_generic(pipeline.a()));
       NO_UNROLL for (int skipped = 0; skipped < kStageRuns / 2; skipped += kUnrolledSteps) {
         fetch<Decoder, kScaleRuns>(rows, stage, skipped, 0);

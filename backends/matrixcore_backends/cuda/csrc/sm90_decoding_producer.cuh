@@ -80,8 +80,7 @@ DEVICE void produce(const Params& params, const Cluster& cluster, Pipeline pipel
     const GroupTile work = queue.take();
     if (!pdl.is_over && warp % 2 == 0) prefetch_first_weights(params, work, next);
     NO_UNROLL for (; next < work.stages; next += 2, pipeline.advance<2>()) {
-      bounded_wait(params, pipeline.empty(), pipeline.phase ^ 1);
-      if (is_late(params)) return;  // nothing would wait for the load
+      mbarrier_wait(pipeline.empty(), pipeline.phase ^ 1);
       pdl.wait();
       if (warp % 2) load_tokens(params, pipeline, work, work.first_stage + next);
       else load_weights(params, pipeline, work, work.first_stage + next);

@@ -96,7 +96,6 @@ def own_params(tiles: TileSchedule, epilogue: EpilogueParams) -> tuple[Any, ...]
 class HopperGrouped(KernelFamily):
     name = "wgmma-grouped"
     takes_groups = True
-    is_untried = True
 
     def plans(self, device: Device, problem: Problem, route: Route) -> list[Recipe]:
         is_wanted = (

@@ -10,11 +10,9 @@ from matrixcore_backends.cuda.hopper.decoding import launches, recipes, sources
 class HopperDecoding(KernelFamily):
     name = recipes.NAME
     takes_groups = True
-    is_untried = True
     plans = staticmethod(recipes.plans)
     tile_schedule = staticmethod(recipes.tile_schedule)
     launch = staticmethod(launches.launch)
-    for_self_test = staticmethod(launches.for_self_test)
 
     def kernels(self, arch: Architecture) -> Iterator[tuple[Kernel, Instruction | None]]:
         for row in filter(recipes.serves, arch.instructions):

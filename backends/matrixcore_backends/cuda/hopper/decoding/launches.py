@@ -13,7 +13,6 @@ from matrixcore.backend._toolkit import (
     TensorRef,
     WeightParams,
     grouped_description,
-    replace,
 )
 from matrixcore_backends.cuda.hopper import grouped, launches
 from matrixcore_backends.cuda.hopper.decoding.sources import (
@@ -34,7 +33,6 @@ from matrixcore_backends.cuda.hopper.sources import CtaParams
 from matrixcore_backends.cuda.tma import TensorMapSpec
 
 _WARPGROUP_THREADS = 128
-_SELF_TEST_PATIENCE_NS = 2 * 10**9
 
 
 def _section_map(
@@ -90,16 +88,10 @@ def launch(arch: Architecture, tiles: TileSchedule, epilogue: EpilogueParams) ->
     tokens = TensorMapSpec.of(gemm.b.transposed(), gemm.batch, STAGE_BYTES, min(tile.n, gemm.n))
     values = launches.common_params(tiles, cta, epilogue, ((codes, scales), (tokens, zeros)))
     values += grouped.own_params(tiles, epilogue)
-    values += WeightParams.of(layout), TensorRef.of(gemm.a), _stage_params(layout, tiles, stage), 0
+    values += WeightParams.of(layout), TensorRef.of(gemm.a), _stage_params(layout, tiles, stage)
     ctas = min(tiles.sms, tiles.work_tiles) if gemm.groups else tiles.ctas
     warpgroups = 2 * tile.warps_m if may_run_single(row.shape[1]) else 1 + tile.warps_m
     grid = ctas, warpgroups * _WARPGROUP_THREADS, shared_bytes, 1
     return Step(
         grouped_description(tiles), kernel(row, layout.code), *grid, DecodingParams(*values)
     )
-
-
-def for_self_test(step: Step) -> Step:
-    if not isinstance(step.arguments, DecodingParams):
-        return step
-    return replace(step, arguments=replace(step.arguments, patience=_SELF_TEST_PATIENCE_NS))

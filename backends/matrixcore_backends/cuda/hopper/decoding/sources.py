@@ -48,7 +48,6 @@ class DecodingParams(GroupedWgmmaParams):
     weights: WeightParams
     matrices: TensorRef
     stage: StageParams
-    patience: U32  # the nanoseconds after which a wait gives up, or 0 for never
 
 
 def widths_for(code: DType) -> tuple[int, ...]:
