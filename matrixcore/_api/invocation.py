@@ -1,5 +1,6 @@
 """The general path of a call: any arrays, in any place."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -161,6 +162,8 @@ class Invocation:
         if out is None:
             made, address = self.call.new_result(first.library, first.view.place)
             self.arrays["out"] = Borrowed(result, address, made, first.library)
+            if first.view.place == HOST:
+                host.prefer_huge_pages(address, math.prod(result.shape) * result.dtype.itemsize)
         if self.transfers:
             self._run_through_copies()
         else:

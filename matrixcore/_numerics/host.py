@@ -1,5 +1,8 @@
 """Host memory as NumPy arrays."""
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Sequence
 from itertools import combinations
 from types import SimpleNamespace
@@ -13,6 +16,8 @@ from matrixcore._errors import InvalidValue, OutOfMemory
 from matrixcore._gemm import quantized_format, sparse_format
 from matrixcore._gemm.views import View
 from matrixcore._numerics.rounding import convert
+
+_LEAST_HUGE_BYTES = 4 << 20
 
 
 def host_array(
@@ -83,6 +88,14 @@ def empty(shape: Sequence[int], dtype: DType) -> NDArray[Any]:
         return np.empty(shape, dtype.numpy)
     except (MemoryError, ValueError):
         raise OutOfMemory.of(shape, dtype, "host memory") from None
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """For a new array, as NumPy does. Faulting small pages in can take as long as AMX's GEMM."""
+    if size >= _LEAST_HUGE_BYTES and sys.platform == "linux":
+        skipped = -address % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped)
+        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
 def compressed(values: NDArray[Any], dtype: DType, *, prune: bool = False) -> NDArray[np.uint8]:
