@@ -16,7 +16,7 @@ _Room = ctypes.c_char * (_BYTES + _ALIGNMENT)
 _RAW_TYPES = {1: 0, 2: 1, 4: 2}  # CUtensorMapDataType, by element size
 _TF32_TYPE = 11  # rounds f32 to tf32 while it loads
 _SWIZZLES = {0: 0, 64: 2, 128: 3}  # CUtensorMapSwizzle, by its bytes
-_PROMOTE_TO_256_BYTES = 3
+_PROMOTIONS = {128: 2, 256: 3}  # CUtensorMapL2promotion, by its bytes
 _LARGEST_STEP, _LARGEST_CORNER, _LARGEST_OFFSET = 8, 127, 255  # of an im2col map
 
 
@@ -96,7 +96,7 @@ class TensorMapSpec:
             struct.pack("3Q", *self.strides),
             *box,
             struct.pack("4I", 1, *steps, 1),
-            *(0, swizzle, _PROMOTE_TO_256_BYTES, 0),
+            *(0, swizzle, _PROMOTIONS[128 if self.swizzle_bytes == 64 else 256], 0),
         )
 
     @property

@@ -23,7 +23,6 @@ from matrixcore.backend._toolkit import (
 )
 from matrixcore_backends.cuda.hopper import grouped, recipes
 from matrixcore_backends.cuda.hopper.decoding.sources import (
-    TOKEN_STEP,
     WIDTHS,
     may_run_single,
     widths_for,
@@ -80,15 +79,15 @@ def tile_schedule(problem: Problem, recipe: Recipe, sms: int) -> TileSchedule:
 
 
 def _widths(problem: Problem, layout: QuantizedLayout, operand: DType) -> list[int]:
-    """The narrowest that holds the tokens, and after the first the next. Groups are uneven."""
+    """The narrowest that holds the tokens, and the one below. Groups are uneven."""
     tokens = problem.m
     if problem.groups:
         tokens = min(tokens, 2 * ceil_div(tokens, max(1, problem.count)))
     # The widest kernel lacks the loop for int4 with scales of another type.
     is_mixed = layout.code is DType.U4 and layout.scale is not operand
-    every = (TOKEN_STEP, *(WIDTHS[:-1] if is_mixed else widths_for(layout.code)))
+    every = WIDTHS[:-1] if is_mixed else widths_for(layout.code)
     enough = next((x for x in every if x >= tokens), every[-1])
-    return [x for x in every if x == enough or WIDTHS[0] <= x == enough // 2]
+    return [x for x in every if x in (enough, enough // 2)]
 
 
 def _stream_k_choices(problem: Problem, tile: Tile, sms: int) -> set[tuple[int, int]]:
@@ -134,7 +133,7 @@ def plans(device: Device, problem: Problem, route: Route) -> list[Recipe]:
 
     arch, sms, found = architecture_of(device), machine_of(device).units, []
     for width in _widths(problem, layout, row.a):
-        own = replace(base, route=Route("native", row.with_width(max(width, WIDTHS[0]))))
+        own = replace(base, route=Route("native", row.with_width(width)))
         for consumers in (2, 1)[: 1 + may_run_single(width)]:
             stage = Stage.of(layout, consumers * CONSUMER_ROWS, width)
             stages = max(stage.most(arch, 2), min(stage.most(arch, 1), _LEAST_STAGES + 1))

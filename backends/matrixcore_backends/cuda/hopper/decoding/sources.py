@@ -25,8 +25,7 @@ from matrixcore_backends.cuda.hopper.decoding.stages import (
 from matrixcore_backends.cuda.hopper.grouped import GroupedWgmmaParams
 from matrixcore_backends.cuda.hopper.shared_memory import STAGING_AT
 
-WIDTHS = (32, 64, 128)  # of the instruction
-TOKEN_STEP = 16  # the narrowest instruction also runs tiles of so many tokens
+WIDTHS = (16, 32, 64, 128)  # of the instruction
 _USED = ("kKMajorA", "kKMajorB", "kFuses", "kMayHalve", "kMayStream", "kMayTranspose")
 _UNUSED = ("kPromotes", "kBlockScaled", "kIsSparse")
 
@@ -86,8 +85,8 @@ def kernel(row: Instruction, code: DType) -> Kernel:
     values = {
         "kTileM": 2 * CONSUMER_ROWS,
         "kTileN": width,
-        "kLeastTileN": TOKEN_STEP if width == WIDTHS[0] else width,
-        "kTileNStep": TOKEN_STEP,
+        "kLeastTileN": width,
+        "kTileNStep": WIDTHS[0],
         "kScaleBoxRows": SCALE_BOX_ROWS,
         "kMostWarpGroups": 3 + may_run_single(width),
         "kStagingAt": STAGING_AT,
