@@ -17,7 +17,7 @@ from matrixcore._kernels.atoms import MmaAtom, atom_source
 from matrixcore._kernels.family import KernelFamily
 from matrixcore._kernels.params import EpilogueParams, TensorRef, TileSchedulerParams
 from matrixcore._kernels.portable import Portable, spreading_bytes
-from matrixcore._kernels.recipes import STAGE_BYTES, stage_k
+from matrixcore._kernels.recipes import STAGE_BYTES, stage_k, wave_splits
 from matrixcore._kernels.sources import assemble, constants
 from matrixcore._kernels.structs import I32
 from matrixcore._table import Architecture, Instruction
@@ -28,6 +28,7 @@ _STORED = {2: "u16", 4: "float", 8: "double"}
 # By the element's size, the bytes after a K-major and an MN-major row of a stage. They hold the
 # row's skew, and spread a fragment over the banks.
 _PADDINGS = {2: (16, 16), 4: (16, 32), 8: (32, 32)}
+_CHUNK_BYTES = {2: 16, 4: 16, 8: 8}
 _REPAYS_A_PASS = 1024  # M, N and K from which a pass over the operands costs little
 _MOST_SINGLY = 16  # rejected outputs of a tile; with more, the whole tile is the quicker way
 _REJECTED_BYTES = 768
@@ -125,6 +126,7 @@ def _split_counts(problem: Problem, tile: Tile, units: int) -> list[int]:
         return []
     stages = ceil_div(problem.k, tile.k)
     wanted = [units * blocks // tiles for blocks in (1, 2, tile.blocks_per_unit, 6)]
+    wanted += wave_splits(tiles, stages, units * tile.blocks_per_unit)
     counts = {ceil_div(stages, ceil_div(stages, parts)) for parts in wanted if parts}
     return sorted(counts | {1})
 
@@ -273,6 +275,7 @@ def _config(
         "kStages": tile.stages,
         "kBlocksPerUnit": tile.blocks_per_unit,
         "kStageBytes": STAGE_BYTES,
+        "kChunkBytes": _CHUNK_BYTES[stored.itemsize],
         "kPaddingK": _PADDINGS[stored.itemsize][0],
         "kPaddingMN": _PADDINGS[stored.itemsize][1],
         "kPipelineBytes": _pipeline_bytes(tile, stored),

@@ -154,6 +154,11 @@ def with_feeds(recipe: Recipe, problem: Problem, constraints: LoadConstraints) -
     return replace(recipe, a=a, b=b)
 
 
+def wave_splits(tiles: int, stages: int, slots: int) -> list[int]:
+    """Split-K counts that shorten a few long waves, so that a part-filled last one matters less."""
+    return [2, 3, 4] if slots // 4 < tiles < 4 * slots and stages >= 48 else []
+
+
 def split_counts(problem: Problem, recipe: Recipe, tile: Tile, units: int) -> list[int]:
     """The split-K counts to try, so that a GEMM of few tiles fills the SMs."""
     tiles = problem.count * ceil_div(problem.m, tile.m) * ceil_div(problem.n, tile.n)
@@ -164,4 +169,6 @@ def split_counts(problem: Problem, recipe: Recipe, tile: Tile, units: int) -> li
             parts = min(blocks // tiles, stages // _LEAST_STAGES_PER_SPLIT)
             if parts > 1:
                 counts.add(ceil_div(stages, ceil_div(stages, parts)))  # no split is empty
+        if problem.types.a is DType.F64:  # whose waves are long enough to repay the partials
+            counts.update(wave_splits(tiles, stages, units * tile.blocks_per_unit))
     return sorted(counts)

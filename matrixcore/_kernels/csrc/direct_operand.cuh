@@ -7,7 +7,7 @@
 
 constexpr int kThreads = kWarpsM * kWarpsN * kLanes;
 constexpr int kElementBytes = sizeof(Stored);
-constexpr int kStageK = kStageBytes / kElementBytes, kChunkElements = 16 / kElementBytes;
+constexpr int kStageK = kStageBytes / kElementBytes, kChunkElements = kChunkBytes / kElementBytes;
 
 DEVICE bool is_k_major(const TensorRef& lines) { return lines.column == kElementBytes; }
 
@@ -18,7 +18,7 @@ template <bool kIsA> struct DirectOperand {
   static constexpr int fragment_lines = kIsA ? Instruction::m : Instruction::n;
   static constexpr int fragments = warp_lines / fragment_lines;
   static constexpr int words = kIsA ? Instruction::a_words : Instruction::b_words;
-  static constexpr int chunks = lines * kStageBytes / 16 / kThreads;
+  static constexpr int chunks = lines * kStageBytes / kChunkBytes / kThreads;
   static constexpr int kPitchK = kStageBytes + kPaddingK;
   static constexpr int kPitchMN = lines * kElementBytes + kPaddingMN;
   static constexpr int bytes = larger(lines * kPitchK, kStageK * kPitchMN);
@@ -39,9 +39,9 @@ template <bool kIsA> struct DirectOperand {
   int offsets[Map::slots];
 
   DEVICE int pitch() const { return k_major ? kPitchK : kPitchMN; }
-  DEVICE int row_chunks() const { return k_major ? kStageBytes / 16 : lines / kChunkElements; }
+  DEVICE int row_chunks() const { return k_major ? kStageBytes / kChunkBytes : lines / kChunkElements; }
   DEVICE int row_step() const {
-    return k_major ? kThreads / (kStageBytes / 16) : kThreads / (lines / kChunkElements);
+    return k_major ? kThreads / (kStageBytes / kChunkBytes) : kThreads / (lines / kChunkElements);
   }
 
   // `matrix` is MN × K. The tile starts at `line` and `k`, and the warp's share `warp_line` later.
@@ -54,15 +54,16 @@ template <bool kIsA> struct DirectOperand {
     const int rows = k_major ? line_end - line : k_end - k;
     const int columns = k_major ? k_end - k : line_end - line;
     const auto skew = [&](int row) {
-      return int((u32(reinterpret_cast<u64>(corner)) + row * u32(row_stride)) % 16);
+      if (kChunkElements == 1) return 0;
+      return int((u32(reinterpret_cast<u64>(corner)) + row * u32(row_stride)) % kChunkBytes);
     };
     const auto cursor = [&](int row, int chunk) {
-      const int byte = 16 * chunk - skew(row);
-      return Cursor{corner + row * row_stride + byte, row * pitch() + 16 * chunk, rows - row,
+      const int byte = kChunkBytes * chunk - skew(row);
+      return Cursor{corner + row * row_stride + byte, row * pitch() + kChunkBytes * chunk, rows - row,
                     columns - byte / kElementBytes};
     };
     const u32 thread = thread_index();
-    const int row = k_major ? thread / (kStageBytes / 16) : thread / (lines / kChunkElements);
+    const int row = k_major ? thread / (kStageBytes / kChunkBytes) : thread / (lines / kChunkElements);
     body = cursor(row, thread - row * row_chunks());
     tail = cursor(thread, row_chunks());
     has_tail = thread < (k_major ? lines : kStageK) && skew(thread) &&
@@ -85,7 +86,7 @@ template <bool kIsA> struct DirectOperand {
     const int columns = cursor.columns_left - (k_major ? k : 0);
     const int rows = cursor.rows_left - (k_major ? 0 : k) - further;
     const int count = rows > 0 ? larger(smaller(columns, kChunkElements), 0) : 0;
-    copy_elements<Stored>(to, from, count, rows <= kChunkElements);
+    copy_elements<Stored, kChunkElements>(to, from, count, rows <= kChunkElements);
   }
 
   // Starts the copy of the next stage, which lies `k` after the first. Past the end of K it brings
@@ -95,8 +96,8 @@ template <bool kIsA> struct DirectOperand {
     const auto from = [&](int i) { return body.source + i * row_step() * row_stride; };
     if (k <= whole_until) {
       UNROLL for (int i = 0; i < chunks; ++i)
-        if (i * row_step() < whole_rows) copy_chunk(to(i), from(i));
-      if (has_tail) copy_chunk(tile + tail.to, tail.source);
+        if (i * row_step() < whole_rows) copy_chunk<kChunkBytes>(to(i), from(i));
+      if (has_tail) copy_chunk<kChunkBytes>(tile + tail.to, tail.source);
     } else {
       UNROLL for (int i = 0; i < chunks; ++i)
         copy_inside(to(i), from(i), body, i * row_step(), k);
