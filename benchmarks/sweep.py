@@ -10,19 +10,17 @@ import json
 import math
 import random
 import sys
-from multiprocessing import Pool
 
 from calibration import microseconds, predicted
 
 import matrixcore as mc
 from matrixcore._planner import search
-from matrixcore._table.devices import architecture_of
+from matrixcore._tools.bench.compiling import compile_in_parallel
 from matrixcore._tools.bench.random_suite import drawn
 from matrixcore._tools.bench.suite import item
-from matrixcore_backends.cuda import nvrtc
 
 # For each set: its products, the most candidates timed for each, and the longest predicted time.
-SETS = {"fit": (480, 16, 1.5e-3), "held-out": (240, 7, 1e-2)}
+SETS = {"fit": (640, 16, 1.5e-3), "held-out": (240, 7, 1e-2)}
 HOPELESS = 1.5  # a candidate predicted to be this many times slower than the pick is not timed
 CLASSES = ("decode", "mid", "mid", "prefill", "wgrad", "fp8", "batch", "f16-any")
 TYPES = ["bf16"] * 4 + ["e4m3", "i8", "i8", "tf32", "f32", "f32", "f64"]
@@ -87,8 +85,7 @@ def main():
         for each in products(name, device)
     ]
     kernels = {step.kernel for *_, options in trials for x in options for step in x.schedule.steps}
-    with Pool() as pool:
-        pool.starmap(nvrtc.cubin, [(kernel, architecture_of(device)) for kernel in kernels], 1)
+    compile_in_parallel(device, list(kernels))
     names, lines = {}, []
     for name, each, options in trials:
         print(name, each.op, file=sys.stderr)
