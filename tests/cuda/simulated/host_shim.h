@@ -181,10 +181,15 @@ inline void ld_acquire_gpu_global_u64(u64& to, const u64* at) {
   if (own % 64 == 63) simulate_pause();
 }
 
-// Only the fix-up of split f32 has these, and they finish at once.
+// Only the fix-ups have these, and they finish at once.
 inline void cp_async_ca_shared_global(u32 to, const void* from, u32 size, u32 present) {
   __builtin_memset(__cvta_shared_to_generic(to), 0, size);
   memcpy(__cvta_shared_to_generic(to), from, present);
+}
+// The last operand may be a predicate instead.
+inline void setp_eq_b32(bool& p, u32 a, u32 b) { p = a == b; }
+inline void cp_async_ca_shared_global(u32 to, const void* from, u32 size, bool& absent) {
+  cp_async_ca_shared_global(to, from, size, absent ? 0 : size);
 }
 inline void cp_async_cg_shared_global_L2_128B(u32 to, const void* from, u32 size, u32 present = 16) {
   cp_async_ca_shared_global(to, from, size, present);

@@ -4,7 +4,6 @@
 // capability table's. An index there is line + lines * k.
 namespace ptx {
 
-inline void setp_eq_b32(bool& p, u32 a, u32 b) { p = a == b; }
 // Its last operand may be a predicate, where the other form has a size.
 inline void cp_async_cg_shared_global_L2_128B(u32 to, const void* from, u32 size, bool& absent) {
   if (to % size || (!absent && u64(from) % size)) simulate_fault("a cp.async is not aligned");
