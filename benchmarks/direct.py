@@ -1,6 +1,6 @@
 """Time the candidates for products of any size, and fit the direct kernel's constants to them.
 
-python benchmarks/direct.py time > benchmarks/results/direct-h100.json  # on an NVIDIA GPU
+python benchmarks/direct.py time > benchmarks/results/direct-h200.json  # on an NVIDIA GPU
 python benchmarks/direct.py fit  # needs SciPy
 """
 
@@ -63,7 +63,7 @@ def record():
 
 def fit():
     results = Path(__file__).with_name("results")
-    stored = json.loads((results / "direct-h100.json").read_bytes())
+    stored = json.loads((results / "direct-h200.json").read_bytes())
     device, sweep, ratios = mc.device(stored["device"]), [], {}
     for each, (dtype, _, timed) in zip(products(), stored["products"], strict=True):
         times = {stored["recipes"][index]: time / 1e6 for index, time in timed}
@@ -79,7 +79,7 @@ def fit():
         seconds = np.array(list(direct.values()))
         sweep.append(([x.schedule.tiles for x in direct], seconds, (best / seconds) ** 2))
     # The general sweep adds batches, and aligned sizes.
-    for each in read_sweep(results / "sweep-h100.json", "fit"):
+    for each in read_sweep(results / "sweep-h200.json", "fit"):
         if own := {x: time for x, time in each.seconds.items() if x.kernel == "direct"}:
             tiles = [backend_of(device).tile_schedule(device, each.problem, x) for x in own]
             seconds = np.array(list(own.values()))

@@ -170,7 +170,7 @@ class Prediction:
 def is_validated(device: Device, problem: Problem) -> bool:
     """The recorded sweeps hold plain GEMMs of 8 bits or more."""
     is_plain = not problem.features and problem.types.a.bits >= 8
-    return device.name == VALIDATED_ON and device.backend != "opencl" and is_plain
+    return device.name in VALIDATED_ON and device.backend != "opencl" and is_plain
 
 
 def has_figures(device: Device) -> bool:

@@ -25,10 +25,11 @@ from matrixcore._table.devices import Device, architecture_of, dense_instruction
 from matrixcore._util import ceil_div
 
 _STORED = {2: "u16", 4: "float", 8: "double"}
-# By the element's size, the bytes after a K-major and an MN-major row of a stage. They hold the
-# row's skew, and spread a fragment over the banks.
+# By the element's size, the bytes after a K-major and an MN-major row of a stage. They hold any
+# skew of the row, and spread a fragment over the banks.
 _PADDINGS = {2: (16, 16), 4: (16, 32), 8: (32, 32)}
-_CHUNK_BYTES = {2: 16, 4: 16, 8: 8}
+# What one copy moves. Single elements need no skew, which costs bank conflicts and instructions.
+_CHUNK_BYTES = {2: 16, 4: 4, 8: 8}  # no asynchronous copy is as small as 2
 _REPAYS_A_PASS = 1024  # M, N and K from which a pass over the operands costs little
 _MOST_SINGLY = 16  # rejected outputs of a tile; with more, the whole tile is the quicker way
 _REJECTED_BYTES = 768

@@ -10,7 +10,7 @@ from matrixcore._gemm.preparation import Copy
 from matrixcore._gemm.problem import Problem
 from matrixcore._gemm.recipe import Feed, Recipe
 from matrixcore._gemm.schedule import TileSchedule
-from matrixcore._planner.constants import FITTED, FITTED_DIRECT, Constants
+from matrixcore._planner.constants import FITTED, FITTED_DECODING, FITTED_DIRECT, Constants
 from matrixcore._planner.cost_terms import fused_clocks, norm, straddles
 from matrixcore._planner.decoding_cost import decoding_times
 from matrixcore._planner.direct_cost import direct_times
@@ -21,8 +21,7 @@ from matrixcore._table.devices import Device
 from matrixcore._util import ceil_div, round_up
 
 Bound = Literal["compute", "memory", "latency"]
-# From counting instructions, and not yet fitted: an SM issues 128 a clock.
-_DECODING_CLOCKS_PER_WEIGHT = 4.5 / 128
+_DECODING_CLOCKS_PER_WEIGHT = 0.07  # from the times of benchmarks/weight_kernels.py; not fitted
 
 
 class Estimate(NamedTuple):
@@ -214,6 +213,8 @@ class _Gemm:
         compute, memory = self.compute_seconds(), self.reading_seconds() + max(writing - tail, 0)
         cache, power = self.chip_seconds()
         fixed = fitted.launch_microseconds
+        if self.schedule.mainloop == "single-stage":
+            fixed += fitted.tiny_microseconds
         if 2 * self.tiles > self.machine.units:
             fixed += fitted.crowded_microseconds
             fixed += fitted.crowded_split_microseconds * (self.recipe.split_k > 1)
@@ -241,7 +242,7 @@ def estimate(
     elif recipe.instruction and recipe.instruction.family == "tcgen05":
         times = tcgen05_times(machine, tiles)
     elif tiles.mainloop == "warp-specialised" and tiles.gemm.a.quantized:
-        times = decoding_times(machine, tiles)
+        times = decoding_times(machine, tiles, FITTED_DECODING)
     elif tiles.mainloop == "warp-specialised":
         geometry = Geometry.of(recipe, machine.units)
         times = wgmma_times(machine, Workload.of(machine, tiles), geometry)

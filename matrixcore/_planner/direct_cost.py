@@ -25,6 +25,7 @@ def direct_times(machine: Machine, tiles: TileSchedule, fitted: DirectConstants)
     busy = stages * stage + epilogue + fitted.tile_clocks
     alone = stages * (stage * fitted.lone_share + fitted.stage_latency_clocks)
     alone += epilogue * fitted.lone_epilogue_share + fitted.tile_latency_clocks
+    alone += fitted.skewed_tile_clocks * (size == 2)
     # The last wave's CTAs run faster for having fewer neighbours.
     even = max(tiles.work_tiles / machine.units, 1)
     waves = even + fitted.last_wave_share * (tiles.waves - even)
@@ -35,7 +36,8 @@ def direct_times(machine: Machine, tiles: TileSchedule, fitted: DirectConstants)
     read = 0.0
     for operand, feed, extent in ((gemm.a, recipe.a, tile.m), (gemm.b, recipe.b, tile.n)):
         # Short pieces of rows that lie far apart are slow to fetch.
-        scattered = 0 if feed.k_major else fitted.piece_bytes / (extent * size)
+        piece = fitted.skewed_piece_bytes if size == 2 else fitted.piece_bytes
+        scattered = 0 if feed.k_major else piece / (extent * size)
         read += gemm.stored_elements(operand) * size * (1 + scattered) / fitted.read_efficiency
     result = gemm.count * gemm.m * gemm.n
     reading = read / machine.bytes_per_second
@@ -43,6 +45,7 @@ def direct_times(machine: Machine, tiles: TileSchedule, fitted: DirectConstants)
     is_aligned = out.has_aligned_rows() or out.transposed().has_aligned_rows()
     writing = result * out.dtype.itemsize / machine.bytes_per_second
     writing /= fitted.write_efficiency if is_aligned else fitted.scattered_write_efficiency
+    writing *= 1 + fitted.narrow_write * (out.dtype.itemsize == 2)
 
     tail = writing * fitted.tail_share / turns  # which nothing overlaps
     overlapped = norm(fitted.kernel_overlap, compute, reading + writing)
