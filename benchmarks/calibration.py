@@ -39,17 +39,22 @@ def microseconds(each, options, device, turns, graph_seconds, with_peer=False):
     return {key: round(median(x) * 1e6, 2) for key, x in zip(calls, times, strict=True)}
 
 
-def print_fit(fitted, residuals, outlier, bounds=(-np.inf, np.inf)):
+def print_fit(fitted, residuals, outlier, restraint=RESTRAINT):
     """Prints the constants like `fitted` that make `residuals(constants)` least. Residuals beyond
-    `outlier` count for less, and `bounds` are on the constants' logarithms. It needs SciPy."""
+    `outlier` count for less. It needs SciPy."""
     from scipy.optimize import least_squares
 
-    start = np.log(astuple(fitted))
+    start, names = np.log(astuple(fitted)), list(asdict(fitted))
+    # Left free, a fit trades a faster memory than there is against the orders of the norms.
+    least = [np.log(1.5) if name.endswith("overlap") else -np.inf for name in names]
+    most = [np.log(0.96) if name.endswith("efficiency") else np.inf for name in names]
 
     def loss(logs):
         constants = type(fitted)(*np.exp(logs).tolist())
-        return np.concatenate([residuals(constants), RESTRAINT * (logs - start)])
+        return np.concatenate([residuals(constants), restraint * (logs - start)])
 
-    found = least_squares(loss, start, bounds=bounds, loss="soft_l1", f_scale=outlier, max_nfev=15)
-    for name, value in zip(asdict(fitted), np.exp(found.x), strict=True):
+    found = least_squares(
+        loss, start, bounds=(least, most), loss="soft_l1", f_scale=outlier, max_nfev=15
+    )
+    for name, value in zip(names, np.exp(found.x), strict=True):
         print(f"{name} = {float(f'{value:.3g}'):g}")

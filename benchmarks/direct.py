@@ -6,7 +6,6 @@ python benchmarks/direct.py fit  # needs SciPy
 
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -100,11 +99,7 @@ def fit():
             parts += [[bias * weights.max()], weights * (errors - bias)]
         return np.concatenate(parts)
 
-    # Left free, the fit trades a faster memory than there is against the orders of the norms.
-    names = list(asdict(FITTED_DIRECT))
-    least = [np.log(1.5) if name.endswith("overlap") else -np.inf for name in names]
-    most = [np.log(0.95) if name.endswith("efficiency") else np.inf for name in names]
-    print_fit(FITTED_DIRECT, residuals, outlier=0.1, bounds=(least, most))
+    print_fit(FITTED_DIRECT, residuals, outlier=0.1)
 
 
 if __name__ == "__main__":

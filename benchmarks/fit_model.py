@@ -39,12 +39,17 @@ def residuals(predicted, measured, product, is_current):
     return np.concatenate([bias[np.unique(product[is_current])], RANKING_WEIGHT * within * shares])
 
 
-def fit(fitted, predict, trials):
+def fit(fitted, predict, trials, **options):
     """`predict` gives the seconds of all the trials, from constants like `fitted`."""
     measured = np.array([each.seconds[recipe] for each, recipe in trials])
     product = np.unique([id(each) for each, _ in trials], return_inverse=True)[1]
     is_current = np.array([each.device == trials[0][0].device for each, _ in trials])
-    print_fit(fitted, lambda x: residuals(predict(x), measured, product, is_current), outlier=0.08)
+    print_fit(
+        fitted,
+        lambda x: residuals(predict(x), measured, product, is_current),
+        outlier=0.08,
+        **options,
+    )
 
 
 def wgmma_predictor(trials):
@@ -70,7 +75,8 @@ def fit_the_rest(trials):
     def predict(constants):
         return np.array([estimate(x.device, x.problem, y, constants).seconds for x, y in trials])
 
-    fit(FITTED, predict, trials)
+    # Other chips depend on these, and few of the times do.
+    fit(FITTED, predict, trials, restraint=2)
 
 
 def is_telling(each, recipe):

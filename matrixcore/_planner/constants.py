@@ -7,126 +7,126 @@ from dataclasses import dataclass
 class Constants:
     """The portable kernel's, and those of the passes around every kernel."""
 
-    launch_microseconds: float = 0.45
-    further_launch_microseconds: float = 1.68
+    launch_microseconds: float = 0.951
+    further_launch_microseconds: float = 1.35
     # With PDL a kernel starts under the end of the one before only on SMs which that leaves free.
-    crowded_microseconds: float = 0.0799
-    crowded_split_microseconds: float = 0.00916
+    crowded_microseconds: float = 0.614
+    crowded_split_microseconds: float = 0.0691
     # How sharply the slowest resource decides: the order of a norm over their times.
-    stage_overlap: float = 45.5
-    kernel_overlap: float = 0.75
+    stage_overlap: float = 9.12
+    kernel_overlap: float = 4.07
     # Memory, as shares of the published bandwidth.
-    read_efficiency: float = 2.76
-    write_efficiency: float = 3.6
-    scattered_write_efficiency: float = 1.4  # of rows that are not aligned
-    straddling_write: float = 1.67  # what aligned rows that start inside a cache line add
-    tail_share: float = 0.453  # of the last wave's writing, which nothing overlaps
-    repack_efficiency: float = 0.747
-    transpose_efficiency: float = 0.662
-    convert_efficiency: float = 0.49
-    split_efficiency: float = 0.738
-    split_across_efficiency: float = 0.506  # where the operand is MN-major
-    split_block_bytes_per_clock: float = 9.54  # one CTA takes whole rows, however long
-    split_microseconds: float = 5.28  # of the pre-pass and the fix-up, beyond their launches
-    fixup_tile_clocks: float = 41.9  # to find that 64×64 outputs need nothing
-    partials_efficiency: float = 1.11  # they mostly stay in L2
-    part_microseconds: float = 0.00118
-    cache_megabytes: float = 62.5  # operands of this size are half read again by each wave
-    l2_bytes_per_clock: float = 15000  # for each SM, when all ask
-    duplicate_share: float = 0.0336  # what each doubling of an operand's readers costs
-    streamed_share: float = 0.0105  # where K is split, and so every reader waits for memory
+    read_efficiency: float = 0.857
+    write_efficiency: float = 0.825
+    scattered_write_efficiency: float = 0.371  # of rows that are not aligned
+    straddling_write: float = 0.0844  # what aligned rows that start inside a cache line add
+    tail_share: float = 0.438  # of the last wave's writing, which nothing overlaps
+    repack_efficiency: float = 0.828
+    transpose_efficiency: float = 0.689
+    convert_efficiency: float = 0.566
+    split_efficiency: float = 0.726
+    split_across_efficiency: float = 0.473  # where the operand is MN-major
+    split_block_bytes_per_clock: float = 6.64  # one CTA takes whole rows, however long
+    split_microseconds: float = 3.58  # of the pre-pass and the fix-up, beyond their launches
+    fixup_tile_clocks: float = 104  # to find that 64×64 outputs need nothing
+    partials_efficiency: float = 0.658  # they mostly stay in L2
+    part_microseconds: float = 0.0177
+    cache_megabytes: float = 13.1  # operands of this size are half read again by each wave
+    l2_bytes_per_clock: float = 44.9  # for each SM, when all ask
+    duplicate_share: float = 0.0754  # what each doubling of an operand's readers costs
+    streamed_share: float = 0.0403  # where K is split, and so every reader waits for memory
     # One stage of the mainloop.
-    load_bytes_per_clock: float = 37.5
-    straddling_load: float = 0.948  # what a row across two cache lines adds, for the SM
-    straddling_fetch: float = 0.583  # and for L2
-    absent_row_clocks: float = 0.953  # for the TMA to fill a row past the edge with zeros
-    absent_column: float = 0.239  # the same for a column, as a share of that
-    promotion_clocks_per_sum: float = 0.00234
-    sustained_clock: float = 1.92  # under load, as a share of the published clock
-    energy_per_product: float = 0.156  # the time that the power limit allows, over the peak's
+    load_bytes_per_clock: float = 66
+    straddling_load: float = 0.513  # what a row across two cache lines adds, for the SM
+    straddling_fetch: float = 0.811  # and for L2
+    absent_row_clocks: float = 1.12  # for the TMA to fill a row past the edge with zeros
+    absent_column: float = 0.731  # the same for a column, as a share of that
+    promotion_clocks_per_sum: float = 0.00727
+    sustained_clock: float = 1.12  # under load, as a share of the published clock
+    energy_per_product: float = 0.985  # the time that the power limit allows, over the peak's
     # Over milliseconds of full load, the clock falls further.
     throttled_share: float = 0.125
-    throttling_seconds: float = 0.000356
-    energy_per_loaded_byte: float = 7.05e-05
+    throttling_seconds: float = 0.00036
+    energy_per_loaded_byte: float = 0.00023
     # The portable kernel, whose warps load and multiply in turn.
-    warp_overlap: float = 11.8
-    warp_shared: float = 0.56
-    warp_stage_clocks: float = 3.97
-    warp_latency_clocks: float = 360
-    wide_shared: float = 1.2  # the same two for 8-byte elements, which take ordinary loads
-    wide_latency_clocks: float = 292
-    warp_tail_share: float = 3.7  # of all its writing, which its mainloops do not overlap
-    wide_tail_share: float = 0.455  # the same for 8-byte results
+    warp_overlap: float = 12.2
+    warp_shared: float = 2.13
+    warp_stage_clocks: float = 6.21
+    warp_latency_clocks: float = 42.6
+    wide_shared: float = 1.25  # the same two for 8-byte elements, which take ordinary loads
+    wide_latency_clocks: float = 501
+    warp_tail_share: float = 0.515  # of all its writing, which its mainloops do not overlap
+    wide_tail_share: float = 0.986  # the same for 8-byte results
     # A tile's epilogue.
-    promotion_tile_clocks: float = 19.6
-    tile_clocks: float = 5550  # with the wait for its first loads, which no other tile hides
-    scattered_clocks_per_sum: float = 0.132
-    unscaling_clocks_per_sum: float = 2.51
-    tiny_microseconds: float = 2.33  # its first loads, which nothing overlaps
-    tiny_clocks: float = 20.6
-    tiny_clocks_per_sum: float = 0.177
+    promotion_tile_clocks: float = 19.3
+    tile_clocks: float = 2200  # with the wait for its first loads, which no other tile hides
+    scattered_clocks_per_sum: float = 0.276
+    unscaling_clocks_per_sum: float = 0.906
+    tiny_microseconds: float = 0.808  # its first loads, which nothing overlaps
+    tiny_clocks: float = 43.6
+    tiny_clocks_per_sum: float = 0.186
 
 
 @dataclass(frozen=True)
 class WgmmaConstants:
     """The warp-specialised kernel's. "Lone" is for a tile that one consumer has to itself."""
 
-    launch_clocks: float = 1500
-    first_row_clocks: float = 2.62  # for each row of the first stage
-    cluster_clocks: float = 99.8
-    crowded_clocks: float = 795  # where the CTAs take over half of the SMs
-    crowded_single_clocks: float = 243  # the same, where each takes half an SM
+    launch_clocks: float = 1620
+    first_row_clocks: float = 2.44  # for each row of the first stage
+    cluster_clocks: float = 108
+    crowded_clocks: float = 803  # where the CTAs take over half of the SMs
+    crowded_single_clocks: float = 247  # the same, where each takes half an SM
     # One stage of the mainloop. A row is 128 bytes of an operand's tile.
-    mma_share: float = 1.13  # of the time at the published peak
-    promotion_clocks: float = 6.1e-05  # for each accumulator
-    lone_promotion_clocks: float = 0.0206
-    promotion_stage_clocks: float = 104
+    mma_share: float = 1.12  # of the time at the published peak
+    promotion_clocks: float = 5.22e-05  # for each accumulator
+    lone_promotion_clocks: float = 0.0203
+    promotion_stage_clocks: float = 110
     shared_bytes_per_clock: float = 102
-    row_clocks: float = 1.59
-    multicast_row_clocks: float = 0.288  # the part that a cluster's CTAs divide among them
-    straddling_load: float = 0.0312  # what a row across two cache lines adds
-    ragged_box_straddles: float = 0.386  # their share in an MN-major B that is no whole boxes
-    latency_clocks: float = 1280
-    multicast_latency_clocks: float = 209
-    stage_clocks: float = 183
-    box_clocks: float = 8.83  # for each box of an MN-major operand
+    row_clocks: float = 1.56
+    multicast_row_clocks: float = 0.382  # the part that a cluster's CTAs divide among them
+    straddling_load: float = 0.028  # what a row across two cache lines adds
+    ragged_box_straddles: float = 0.414  # their share in an MN-major B that is no whole boxes
+    latency_clocks: float = 1320
+    multicast_latency_clocks: float = 185
+    stage_clocks: float = 186
+    box_clocks: float = 9.37  # for each box of an MN-major operand
     # A tile's epilogue.
-    tile_clocks: float = 1210
-    row_block_clocks: float = 425
-    stored_byte_clocks: float = 0.0306
-    transposed_byte_clocks: float = 0.00332
-    direct_clocks: float = 0.104  # for each output that the TMA cannot store
-    unscaling_clocks: float = 0.536  # the same, more for split f32
-    hidden_share: float = 0.754  # in ping-pong
+    tile_clocks: float = 1120
+    row_block_clocks: float = 383
+    stored_byte_clocks: float = 0.0334
+    transposed_byte_clocks: float = 0.0032
+    direct_clocks: float = 0.297  # for each output that the TMA cannot store
+    unscaling_clocks: float = 0.429  # the same, more for split f32
+    hidden_share: float = 0.652  # in ping-pong
     # Stream-K's fix-up, and split-K's reduction.
-    fixup_clocks: float = 387
-    skewed_fixup_clocks: float = 781
-    peer_clocks: float = 503
-    partial_clocks: float = 0.0825  # for each accumulator of each peer
-    early_fixup_share: float = 1.28  # where whole tiles follow
-    reduction_clocks: float = 3130
-    reduced_clocks: float = 0.00185  # for each partial
+    fixup_clocks: float = 356
+    skewed_fixup_clocks: float = 760
+    peer_clocks: float = 531
+    partial_clocks: float = 0.083  # for each accumulator of each peer
+    early_fixup_share: float = 1.23  # where whole tiles follow
+    reduction_clocks: float = 3260
+    reduced_clocks: float = 0.00186  # for each partial
     # L2 and the power limit, for each SM when all are busy.
-    l2_row_clocks: float = 1.88
-    skewed_fetch: float = 0.595
-    straddling_fetch: float = 1.53
-    energy_per_product: float = 0.644
-    energy_per_issued_product: float = 0.229  # padding included
+    l2_row_clocks: float = 1.9
+    skewed_fetch: float = 0.596
+    straddling_fetch: float = 1.42
+    energy_per_product: float = 0.665
+    energy_per_issued_product: float = 0.189  # padding included
     # These two are set, not fitted. A sweep's bursts are too short for the power limit, under which
     # the tiles that move the fewest bytes are fastest.
     energy_per_staged_row: float = 0.25
     energy_per_fetched_row: float = 0.35
     # Memory.
-    read_efficiency: float = 0.892
-    write_efficiency: float = 0.805
-    straddling_write: float = 0.458
-    direct_write: float = 1.63
-    tail_share: float = 0.138
-    cache_megabytes: float = 83.7
-    duplicate_share: float = 0.208  # what each further reader of an operand costs
-    skewed_share: float = 0.148
-    reread_share: float = 0.28
-    rows_in_flight: float = 2840
+    read_efficiency: float = 0.894
+    write_efficiency: float = 0.83
+    straddling_write: float = 0.416
+    direct_write: float = 0.0343
+    tail_share: float = 0.0527
+    cache_megabytes: float = 96
+    duplicate_share: float = 0.206  # what each further reader of an operand costs
+    skewed_share: float = 0.144
+    reread_share: float = 0.256
+    rows_in_flight: float = 2780
 
 
 @dataclass(frozen=True)
