@@ -1,10 +1,13 @@
 """What the backend makes of a driver that fails, played by a double. These need no GPU."""
 
+import contextlib
+import gc
 import importlib.util
 import json
 import os
 import signal
 import subprocess
+import weakref
 from functools import lru_cache
 from unittest import mock
 
@@ -12,7 +15,7 @@ import numpy as np
 import pytest
 
 import matrixcore as mc
-from matrixcore_backends.cuda import discovery, driver, nvrtc, query
+from matrixcore_backends.cuda import discovery, driver, launching, nvrtc, query
 
 ONES = np.ones((8, 8), np.float16)
 
@@ -96,6 +99,16 @@ def test_a_missing_package_is_named_with_its_extra(child, monkeypatch, has_cupy,
 def test_a_full_gpu_is_a_memory_error(library):
     with pytest.raises(mc.OutOfMemory, match=r"opening cuda:0.*Free some"):
         driver.check(driver.OUT_OF_MEMORY, "opening cuda:0")
+
+
+def test_a_dropped_program_is_freed_without_the_garbage_collector(library, monkeypatch):
+    monkeypatch.setattr(launching, "driver", lambda: library)
+    gc.disable()
+    try:
+        program = weakref.ref(launching.CudaProgram([], False, contextlib.nullcontext))
+        assert program() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")

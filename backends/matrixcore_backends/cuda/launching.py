@@ -38,6 +38,21 @@ class _Launch:
         return ctypes.c_char_p.from_param(config), self._function, ctypes.byref(parameters), None
 
 
+class _Binder:
+    """Apart from the program, since a reference cycle would keep an evicted plan's memory."""
+
+    def __init__(
+        self, launches: list[_Launch], activated: Callable[[], AbstractContextManager[bool]]
+    ) -> None:
+        self._launches, self.activated = launches, activated
+        self.switches_context = False
+
+    def __call__(self, bindings: Bindings, stream: int) -> list[tuple[Any, ...]]:
+        with self.activated() as switched:
+            self.switches_context |= switched
+            return [each.bind(bindings, stream) for each in self._launches]
+
+
 class CudaProgram:
     def __init__(
         self,
@@ -45,23 +60,17 @@ class CudaProgram:
         uses_pdl: bool,
         activated: Callable[[], AbstractContextManager[bool]],
     ) -> None:
-        self._launches = [_Launch(step, function, uses_pdl) for step, function in steps]
-        self._activated = activated
-        self._switches_context = False
+        launches = [_Launch(step, function, uses_pdl) for step, function in steps]
+        self._binder = _Binder(launches, activated)
         self._launch = driver().cuLaunchKernelEx
-        self._bound = BoundLaunches(self._bind)
-
-    def _bind(self, bindings: Bindings, stream: int) -> list[tuple[Any, ...]]:
-        with self._activated() as switched:
-            self._switches_context |= switched
-            return [each.bind(bindings, stream) for each in self._launches]
+        self._bound = BoundLaunches(self._binder)
 
     def launch(self, *call: Any) -> None:
         """The `Program`. A bound method is quicker to call than an object."""
         for arguments in self._bound[call]:
             # Asking for the context before every launch would cost a tenth of the launch. Should
             # it change after the first call, the driver refuses, and the launch is tried again.
-            if self._switches_context or self._launch(*arguments):
-                with self._activated() as switched:
-                    self._switches_context |= switched
+            if self._binder.switches_context or self._launch(*arguments):
+                with self._binder.activated() as switched:
+                    self._binder.switches_context |= switched
                     check(self._launch(*arguments), "launching a kernel")
