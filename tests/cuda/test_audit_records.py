@@ -178,6 +178,13 @@ def test_a_killed_process_leaves_its_earlier_kernels_and_a_gap(tmp_path):
     assert "killed" in gap
 
 
+def test_a_process_that_has_only_opened_its_log_is_no_gap(tmp_path):
+    (tmp_path / "7.log").write_text('{"kernels": {"first": [2, 500]}}\n{"finished": true}\n')
+    (tmp_path / "8.log").touch()
+    (kernel,), gaps = audit.read_recording(tmp_path)
+    assert (kernel.launches, gaps) == (2, ())
+
+
 def test_the_hook_keeps_the_programs_own_sitecustomize(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("own = True")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

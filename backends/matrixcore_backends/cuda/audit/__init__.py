@@ -52,7 +52,9 @@ class _Process:
 
 
 def read_recording(folder: Path) -> Recording:
-    processes = list(map(_Process, sorted(folder.glob("*.log"))))
+    # An empty log is of a process that loaded no kernel and is only now ending, as
+    # multiprocessing's resource tracker does just after the command.
+    processes = [_Process(log) for log in sorted(folder.glob("*.log")) if log.stat().st_size]
     if not processes:
         return Recording(
             (), ("Nothing was recorded: only a Python that reads PYTHONPATH can be audited.",)
