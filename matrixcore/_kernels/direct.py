@@ -107,8 +107,6 @@ def _is_throttled(device: Device, row: Instruction) -> bool:
 
 def _may_pay(problem: Problem) -> bool:
     """Whether it is worth weighing against the kernels that need aligned rows, or slices."""
-    if problem.types.a is DType.F64:
-        return True
     if problem.types.a.bits == 16 and all(map(_is_aligned, (problem.a, problem.b))):
         return False
     return min(problem.m, problem.n, problem.k) < _REPAYS_A_PASS

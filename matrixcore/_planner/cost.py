@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from matrixcore._dtypes import fed_bits
+from matrixcore._dtypes import DType, fed_bits
 from matrixcore._gemm.decomposition import STAGE_ELEMENTS
 from matrixcore._gemm.machine import Machine, machine_of
 from matrixcore._gemm.preparation import Copy
@@ -253,7 +253,8 @@ def estimate(
         passes = _Gemm(machine, tiles, constants)
         around = passes.copying_seconds() + passes.fixup_seconds() + passes.gate_seconds()
     seconds = times.seconds + around
-    if tiles.mainloop != "direct":  # whose constants were fitted without this term
+    # The direct kernel's constants were fitted without this term, and f64 does not slow the clock.
+    if tiles.mainloop != "direct" and tiles.gemm.types.a is not DType.F64:
         brevity = (constants.throttling_seconds / seconds) ** 4
         seconds *= 1 + constants.throttled_share / (1 + brevity)
     parts: dict[Bound, float] = {

@@ -28,6 +28,12 @@ def test_thin_f32_is_widened_and_large_f32_split(shape, kind):
     assert recipe_of(mc.plan(mc.Op(shape, "f32"), "H100")).route.kind == kind
 
 
+@pytest.mark.parametrize("dtype", ["f64", "c128"])
+@pytest.mark.parametrize("shape", [(5000, 3100, 6000), (3301, 4507, 5003)])
+def test_large_f64_takes_the_portable_kernel_aligned_or_not(dtype, shape):
+    assert kernels_offered(mc.Op(shape, dtype)) == {"portable"}
+
+
 def test_f32_is_widened_only_where_f64_is_fast():
     op = mc.Op((33, 35, 37), "f32")
     having = [x for x in ("T4", "A100", "RTX 4090", "B200") if "direct" in kernels_offered(op, x)]

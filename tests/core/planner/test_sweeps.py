@@ -12,7 +12,7 @@ SWEEPS = sorted(x.name for x in RESULTS.glob("*.json") if b'"columns"' in x.read
 
 
 def test_the_sweep_that_the_model_is_fitted_to_is_among_them():
-    assert "sweep-h100.json" in SWEEPS
+    assert "sweep-h200.json" in SWEEPS
 
 
 @pytest.mark.parametrize("name", SWEEPS)
