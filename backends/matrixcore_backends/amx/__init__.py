@@ -50,6 +50,8 @@ class AmxBackend(Backend):
         return None if self._has_kernel else compiling.NO_COMPILER
 
     def verification(self, arch: str) -> Verification:
+        if arch == "emeraldrapids":
+            return "run on hardware"
         return "compiled and simulated" if _has_microkernel(arch) else "not compiled"
 
     def plans(self, device: Device, problem: Problem, route: Route) -> Sequence[Recipe] | Refusal:
