@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from calibration import print_fit
+from calibration import RESTRAINT, print_fit
 
 from matrixcore._gemm.machine import machine_of
 from matrixcore._planner.constants import FITTED, FITTED_WGMMA
@@ -75,8 +75,9 @@ def fit_the_rest(trials):
     def predict(constants):
         return np.array([estimate(x.device, x.problem, y, constants).seconds for x, y in trials])
 
-    # Other chips depend on these, and few of the times do.
-    fit(FITTED, predict, trials, restraint=2)
+    # Other chips depend on these, and few of the times do. f64's have enough of their own.
+    restraint = [RESTRAINT if name.startswith("wide_") else 2 for name in asdict(FITTED)]
+    fit(FITTED, predict, trials, restraint=np.array(restraint))
 
 
 def is_telling(each, recipe):

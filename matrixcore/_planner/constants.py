@@ -53,10 +53,10 @@ class Constants:
     warp_shared: float = 2.13
     warp_stage_clocks: float = 6.21
     warp_latency_clocks: float = 42.6
-    wide_shared: float = 1.25  # the same two for 8-byte elements, which take ordinary loads
-    wide_latency_clocks: float = 501
+    wide_shared: float = 2.05  # the same two for 8-byte elements, which take ordinary loads
+    wide_latency_clocks: float = 275
     warp_tail_share: float = 0.515  # of all its writing, which its mainloops do not overlap
-    wide_tail_share: float = 0.986  # the same for 8-byte results
+    wide_tail_share: float = 0.17  # the same for 8-byte results
     # A tile's epilogue.
     promotion_tile_clocks: float = 19.3
     tile_clocks: float = 2200  # with the wait for its first loads, which no other tile hides
@@ -133,38 +133,39 @@ class WgmmaConstants:
 class DirectConstants:
     """The direct kernel's, fitted by benchmarks/direct.py."""
 
-    launch_microseconds: float = 0.793
+    launch_microseconds: float = 0.776
     # Orders of norms: over a stage's resources, an SM's work and one CTA's waits, and the chip's.
-    stage_overlap: float = 5
+    stage_overlap: float = 7.72
     block_overlap: float = 1.5
-    kernel_overlap: float = 4.95
-    tail_share: float = 1.17  # what the last CTAs' writing adds, over its time at full speed
-    product_share: float = 1.12  # an MMA's time, over the peak's
-    load_16_clocks: float = 0.877  # for a warp to fetch one element of a fragment, by its bits
-    load_32_clocks: float = 0.938
-    load_64_clocks: float = 0.00797
-    row_clocks: float = 2.89  # to copy 128 bytes
-    stage_clocks: float = 85.5
-    line_clocks: float = 2.52
-    last_wave_share: float = 0.767  # of what filling it would cost
-    last_turn_share: float = 0.977  # the same for an SM's last set of resident CTAs
-    tile_clocks: float = 371
-    sum_clocks: float = 0.0611
+    kernel_overlap: float = 4.38
+    tail_share: float = 1.24  # what the last CTAs' writing adds, over its time at full speed
+    product_share: float = 1.08  # an MMA's time, over the peak's
+    load_16_clocks: float = 0.951  # for a warp to fetch one element of a fragment, by its bits
+    load_32_clocks: float = 1.25
+    load_64_clocks: float = 0.00694
+    row_clocks: float = 2.03  # to copy 128 bytes
+    stage_clocks: float = 83.2
+    line_clocks: float = 2.36
+    last_wave_share: float = 0.844  # of what filling it would cost
+    last_turn_share: float = 0.975  # the same for an SM's last set of resident CTAs
+    tile_clocks: float = 412
+    sum_clocks: float = 0.0556
     # A CTA that has an SM to itself.
-    lone_share: float = 0.812
-    stage_latency_clocks: float = 265
-    tile_latency_clocks: float = 8.86
-    skewed_tile_clocks: float = 2930  # more for 16-bit operands, whose edges are slow to copy
-    lone_epilogue_share: float = 1.52
-    read_efficiency: float = 0.648
-    piece_bytes: float = 3.03  # what each row of an MN-major stage costs beyond its own
-    skewed_piece_bytes: float = 119  # the same for 16-bit operands
-    write_efficiency: float = 0.66
-    narrow_write: float = 0.348  # what storing 16 bits at a time adds
-    scattered_write_efficiency: float = 0.415  # of rows that are not aligned
-    partials_efficiency: float = 0.509
-    reduction_microseconds: float = 0.728
-    parts_microseconds: float = 0.569  # for each 16, which are in flight together
+    lone_share: float = 0.814
+    stage_latency_clocks: float = 329
+    tile_latency_clocks: float = 8.42
+    skewed_tile_clocks: float = 2900  # more for 16-bit operands, whose edges are slow to copy
+    lone_epilogue_share: float = 1.72
+    l2_bytes_per_clock: float = 26.3  # for each SM, when all ask
+    read_efficiency: float = 0.662
+    piece_bytes: float = 2.23  # what each row of an MN-major stage costs beyond its own
+    skewed_piece_bytes: float = 123  # the same for 16-bit operands
+    write_efficiency: float = 0.681
+    narrow_write: float = 0.325  # what storing 16 bits at a time adds
+    scattered_write_efficiency: float = 0.425  # of rows that are not aligned
+    partials_efficiency: float = 0.503
+    reduction_microseconds: float = 0.729
+    parts_microseconds: float = 0.572  # for each 16, which are in flight together
 
 
 @dataclass(frozen=True)

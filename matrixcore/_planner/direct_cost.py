@@ -48,11 +48,13 @@ def direct_times(machine: Machine, tiles: TileSchedule, fitted: DirectConstants)
     writing *= 1 + fitted.narrow_write * (out.dtype.itemsize == 2)
 
     tail = writing * fitted.tail_share / turns  # which nothing overlaps
-    overlapped = norm(fitted.kernel_overlap, compute, reading + writing)
+    fetched = tiles.work_tiles * stages * (rows + columns) * tile.k * size / machine.units
+    cache = fetched / fitted.l2_bytes_per_clock / machine.hertz
+    overlapped = norm(fitted.kernel_overlap, compute, reading + writing, cache)
     seconds = fitted.launch_microseconds / 1e6 + overlapped + tail
     if parts > 1:
         partials = result * parts * gemm.out.dtype.itemsize / fitted.partials_efficiency
         waits = fitted.reduction_microseconds + math.ceil(parts / 16) * fitted.parts_microseconds
         seconds += waits / 1e6 + partials / machine.bytes_per_second
-    memory = reading + writing
+    memory = max(reading + writing, cache)
     return Times(seconds, compute, memory, seconds - max(compute, memory))
