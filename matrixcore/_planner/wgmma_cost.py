@@ -234,6 +234,9 @@ class _Schedules:
         per_byte = self.machine.hertz / self.machine.bytes_per_second
         reading = per_byte / fitted.read_efficiency
         reading += reading * fitted.rows_in_flight / (self.ctas * g.stages * rows)
+        # Nor does memory run at full speed through a wave that leaves SMs idle.
+        busy = self.work * self.size / (self.waves + self.streamed)
+        reading *= 1 + fitted.idle_read - busy * (fitted.idle_read / self.machine.units)
         writing = 1 + fitted.straddling_write * w.out_straddles
         writing += fitted.direct_write * w.stores_directly
         writing *= w.batch * w.out_itemsize * per_byte / fitted.write_efficiency
