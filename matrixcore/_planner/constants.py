@@ -72,62 +72,63 @@ class WgmmaConstants:
     """The warp-specialised kernel's. "Lone" is for a tile that one consumer has to itself."""
 
     launch_clocks: float = 1620
-    first_row_clocks: float = 2.1  # for each row of the first stage
+    first_row_clocks: float = 2.44  # for each row of the first stage
     cluster_clocks: float = 108
-    crowded_clocks: float = 859  # where the CTAs take over half of the SMs
-    crowded_single_clocks: float = 291  # the same, where each takes half an SM
+    crowded_clocks: float = 803  # where the CTAs take over half of the SMs
+    crowded_single_clocks: float = 247  # the same, where each takes half an SM
     # One stage of the mainloop. A row is 128 bytes of an operand's tile.
-    mma_share: float = 1.11  # of the time at the published peak
-    promotion_clocks: float = 4.52e-05  # for each accumulator
+    mma_share: float = 1.12  # of the time at the published peak
+    promotion_clocks: float = 5.22e-05  # for each accumulator
     lone_promotion_clocks: float = 0.0203
-    promotion_stage_clocks: float = 116
-    shared_bytes_per_clock: float = 103
+    promotion_stage_clocks: float = 110
+    shared_bytes_per_clock: float = 102
     row_clocks: float = 1.56
-    multicast_row_clocks: float = 0.36  # the part that a cluster's CTAs divide among them
-    straddling_load: float = 0.0252  # what a row across two cache lines adds
-    ragged_box_straddles: float = 0.413  # their share in an MN-major B that is no whole boxes
-    latency_clocks: float = 1340
-    multicast_latency_clocks: float = 181
+    multicast_row_clocks: float = 0.382  # the part that a cluster's CTAs divide among them
+    straddling_load: float = 0.028  # what a row across two cache lines adds
+    ragged_box_straddles: float = 0.414  # their share in an MN-major B that is no whole boxes
+    latency_clocks: float = 1320
+    multicast_latency_clocks: float = 185
     stage_clocks: float = 186
-    box_clocks: float = 10  # for each box of an MN-major operand
+    box_clocks: float = 9.37  # for each box of an MN-major operand
     # A tile's epilogue.
     tile_clocks: float = 1120
-    row_block_clocks: float = 382
-    stored_byte_clocks: float = 0.0342
-    transposed_byte_clocks: float = 0.00302
-    direct_clocks: float = 0.297  # for each output that the TMA cannot store
-    unscaling_clocks: float = 0.427  # the same, more for split f32
-    hidden_share: float = 0.65  # in ping-pong
+    row_block_clocks: float = 383
+    stored_byte_clocks: float = 0.0334
+    transposed_byte_clocks: float = 0.0032
+    direct_clocks: float = 0.208  # for each output that the TMA cannot store
+    lone_direct_clocks: float = 0.202
+    unscaling_clocks: float = 0.519  # the same, more for split f32
+    hidden_share: float = 0.652  # in ping-pong
     # Stream-K's fix-up, and split-K's reduction.
-    fixup_clocks: float = 312
-    skewed_fixup_clocks: float = 899
-    peer_clocks: float = 548
-    partial_clocks: float = 0.0831  # for each accumulator of each peer
-    early_fixup_share: float = 1.24  # where whole tiles follow
-    reduction_clocks: float = 3320
-    reduced_clocks: float = 0.00189  # for each partial
+    fixup_clocks: float = 356
+    skewed_fixup_clocks: float = 760
+    peer_clocks: float = 531
+    partial_clocks: float = 0.083  # for each accumulator of each peer
+    early_fixup_share: float = 1.23  # where whole tiles follow
+    reduction_clocks: float = 3260
+    reduced_clocks: float = 0.00186  # for each partial
     # L2 and the power limit, for each SM when all are busy.
     l2_row_clocks: float = 1.9
-    skewed_fetch: float = 0.579
-    straddling_fetch: float = 1.43
-    energy_per_product: float = 0.685
-    energy_per_issued_product: float = 0.179  # padding included
+    skewed_fetch: float = 0.596
+    straddling_fetch: float = 1.42
+    energy_per_product: float = 0.665
+    energy_per_issued_product: float = 0.189  # padding included
     # These two are set, not fitted. A sweep's bursts are too short for the power limit, under which
     # the tiles that move the fewest bytes are fastest.
     energy_per_staged_row: float = 0.25
     energy_per_fetched_row: float = 0.35
     # Memory.
-    read_efficiency: float = 0.901
+    read_efficiency: float = 0.903
     write_efficiency: float = 0.83
-    straddling_write: float = 0.424
-    direct_write: float = 0.0291
-    tail_share: float = 0.0356
-    cache_megabytes: float = 107
-    duplicate_share: float = 0.209  # what each further reader of an operand costs
-    skewed_share: float = 0.153
-    reread_share: float = 0.237
-    idle_read: float = 0.132
-    rows_in_flight: float = 1420
+    straddling_write: float = 0.416
+    direct_write: float = 0.0314
+    tail_share: float = 0.0527
+    cache_megabytes: float = 96
+    duplicate_share: float = 0.206  # what each further reader of an operand costs
+    skewed_share: float = 0.144
+    reread_share: float = 0.256
+    idle_read: float = 0.13
+    rows_in_flight: float = 1480
 
 
 @dataclass(frozen=True)

@@ -180,9 +180,10 @@ class _Schedules:
         w, g, fitted = self.workload, self.geometry, self.fitted
         stored = fitted.stored_byte_clocks + fitted.transposed_byte_clocks * w.out_transposed
         each = self.most(w.out_itemsize, 4.0 * self.is_split) * stored
-        direct = fitted.direct_clocks + fitted.unscaling_clocks * w.is_sliced
-        if _is_some(finishing := direct * w.stores_directly + w.fused_clocks):
-            each += finishing * (1.0 - self.is_split)
+        if _is_some(w.stores_directly) or _is_some(w.fused_clocks):
+            direct = fitted.direct_clocks + fitted.unscaling_clocks * w.is_sliced
+            direct += fitted.lone_direct_clocks * self.is_alone
+            each += (direct * w.stores_directly + w.fused_clocks) * (1.0 - self.is_split)
         # A consumer that is alone has twice the blocks of 64 rows.
         blocks = g.tile_m * (1.0 + self.is_alone) * (fitted.row_block_clocks / 128)
         return fitted.tile_clocks + blocks + each * self.ceil(self.rows / 64.0) * 64.0 * g.tile_n
