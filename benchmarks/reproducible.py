@@ -1,6 +1,6 @@
 """The speed of `reproducible=True` as a share of the default's, on an NVIDIA GPU.
 
-python benchmarks/reproducible.py > benchmarks/results/reproducible-h100.json
+python benchmarks/reproducible.py > benchmarks/results/reproducible-h200.json
 """
 
 import json

@@ -1,7 +1,7 @@
 """Time random products on an NVIDIA GPU, to fit and to test the cost model.
 
-    python benchmarks/sweep.py fit > benchmarks/results/sweep-h100.json
-    python benchmarks/sweep.py held-out > benchmarks/results/predictions-h100.json
+    python benchmarks/sweep.py fit > benchmarks/results/sweep-h200.json
+    python benchmarks/sweep.py held-out > benchmarks/results/predictions-h200.json
 
 Each product's pick is timed beside its nearest rivals. Half are of the random suite's classes.
 """

@@ -1,6 +1,6 @@
 """Trains GPT-2 small's architecture twice from one seed: in plain PyTorch, and converted.
 
-    python benchmarks/training.py > benchmarks/results/training-h100.json
+    python benchmarks/training.py > benchmarks/results/training-h200.json
 
 Both run under bf16 autocast and take their steps in turn, so that they see the same clocks.
 """

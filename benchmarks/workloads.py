@@ -1,6 +1,6 @@
 """Time scales, activations, 2:4 matrices and convolutions beside their peers, on an NVIDIA GPU.
 
-    python benchmarks/workloads.py > benchmarks/results/workloads-h100.json
+    python benchmarks/workloads.py > benchmarks/results/workloads-h200.json
 
 The method is that of `matrixcore bench`. Each result is first held against float32.
 """

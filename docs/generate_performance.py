@@ -7,8 +7,11 @@ import json
 import re
 import textwrap
 from pathlib import Path
-from statistics import mean
+from statistics import geometric_mean, mean
 
+import matrixcore as mc
+from matrixcore._api.plan import recipe_of
+from matrixcore._gemm.quantized_format import WEIGHT_FORMATS
 from matrixcore._tools.bench.random_suite import (
     CLASS_TARGETS,
     F32_ERROR_FROM_K,
@@ -25,8 +28,6 @@ PAGE = DOCS / "performance.md"
 README = DOCS.parent / "README.md"
 BLOCK = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 UNRECORDED = {
-    "random_setup": "No whole run of it is recorded for these kernels.\n",
-    "speed": "No whole run of the random suite is recorded for these kernels.\n",
     "training": "No run is recorded for these kernels.\n",
     "reproducible": "No run is recorded for these kernels.\n",
 }
@@ -70,7 +71,7 @@ class UnrecordedError(Exception):
 
 
 def recorded(name):
-    if not (path := RESULTS / f"{name}-h100.json").exists():
+    if not (path := RESULTS / f"{name}-h200.json").exists():
         raise UnrecordedError
     return path
 
@@ -143,6 +144,53 @@ def random_notes(main, held_out):
         f"{sum(each <= 1 for each in errors)} of {len(errors)} products. At worst it is "
         f"{max(errors):.2f} times as large."
     )
+
+
+def science_suite():
+    path = recorded("science")
+    if (results := Results.read(path, checked=True)).failures:
+        raise SystemExit(f"{path} has failures. Record the whole suite.")
+    return results
+
+
+def science(main, held_out):
+    results = science_suite()
+    rows = [
+        (group, f"{target.mean:.2f}", against(average, target.mean), f"{least:.2f}")
+        for group, average, least, target in results.summaries()
+    ]
+    heading = f"On an {results.device} on {results.date}, with the seed {results.seed}:\n\n"
+    return heading + table(("Class", "Target", "Mean", "Worst"), rows)
+
+
+def weight_ratios():
+    """For each format and number of tokens, the mean ratio of the recipes that are picked."""
+    stored, ratios = json.loads(recorded("weights").read_bytes()), {}
+    timed = {
+        (name, *shape, recipe): ratio for name, shape, recipe, _, ratio in stored["candidates"]
+    }
+    for name, *shape in dict.fromkeys(key[:4] for key in timed):
+        op = mc.Op(tuple(shape), "bf16", weights=name, layout=("row", "col"), out_dtype="bf16")
+        pick = str(recipe_of(mc.plan(op, stored["device"])))
+        ratios.setdefault((name, shape[0]), []).append(timed[name, *shape, pick])
+    return {case: geometric_mean(each) for case, each in ratios.items()}
+
+
+def weights(main, held_out):
+    ratios = weight_ratios()
+    tokens = sorted({m for _, m in ratios})
+    rows = [(name, *(f"{ratios[name, m]:.2f}" for m in tokens)) for name in WEIGHT_FORMATS]
+    return table(("Format", *(f"M = {m}" for m in tokens)), rows)
+
+
+def amx(main, held_out):
+    run = json.loads((RESULTS / "amx-emeraldrapids.json").read_bytes())
+    rows = [
+        (each["product"], *(f"{each[x]:.2f}" for x in ("ours", "pytorch", "ratio")))
+        for each in run["results"]
+    ]
+    heading = f"On {run['device']}, with {run['threads']} threads and PyTorch {run['pytorch']}:"
+    return f"{heading}\n\n" + table(("Product", "Ours, Top/s", "PyTorch's", "Ratio"), rows)
 
 
 def recorded_workloads():
@@ -299,6 +347,7 @@ def suites():
 def page(path=PAGE):
     blocks = (setup, classes, losses, notes, overheads, reproducible, workloads, training, model)
     blocks += (random_setup, random_classes, random_jobs, random_notes, speed, fixed_speed)
+    blocks += (science, weights, amx)
     writers = {each.__name__: each for each in blocks}
     writers["products"] = lambda main, held_out: products(main.measurements)
     both = suites()

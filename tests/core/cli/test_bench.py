@@ -10,7 +10,7 @@ from matrixcore._tools.bench.results import Results
 from matrixcore._tools.bench.suite import SUITES, TARGETS
 from matrixcore_backends.cpu import ReferenceRuntime
 
-STORED = Path(__file__).parents[3] / "benchmarks" / "results" / "main-h100.json"
+STORED = Path(__file__).parents[3] / "benchmarks" / "results" / "main-h200.json"
 
 
 def bench(capsys, *words):

@@ -25,7 +25,7 @@ from tests.core.cli.test_probe import F16, SoftwareWarp
 from tests.documented import DOCS, code_blocks
 
 PINNED = Path(__file__).with_name("public_surface.txt").read_text(encoding="utf-8").splitlines()
-RESULTS = DOCS.parent / "benchmarks" / "results" / "main-h100.json"
+RESULTS = DOCS.parent / "benchmarks" / "results" / "main-h200.json"
 # Users get these from the library, and never make one.
 RETURNED = {"Array", "AuditReport", "Instruction", "Plan", "Report", "Support", "Prediction"}
 RETURNED |= {"Precompiled", "Quantization", "TileSchedule"}
