@@ -27,10 +27,6 @@ RESULTS = DOCS.parent / "benchmarks" / "results"
 PAGE = DOCS / "performance.md"
 README = DOCS.parent / "README.md"
 BLOCK = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-UNRECORDED = {
-    "training": "No run is recorded for these kernels.\n",
-    "reproducible": "No run is recorded for these kernels.\n",
-}
 CLASS_NAMES = {
     "decode": "bf16 layers, 1 to 64 tokens",
     "mid": "bf16 layers, 64 to 1024 tokens",
@@ -54,7 +50,7 @@ def table(headings, rows, numbers_from=1):
 def duration(seconds):
     if seconds is None:
         return ""
-    return f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds * 1e6:,.1f} µs"
+    return f"{seconds:.2f} s" if seconds >= 0.05 else f"{seconds * 1e6:,.1f} µs"
 
 
 def setup(main, held_out):
@@ -66,14 +62,8 @@ def paragraph(text):
     return textwrap.fill(text, 100, break_on_hyphens=False) + "\n"
 
 
-class UnrecordedError(Exception):
-    """A run has no file, since the last one was of other kernels."""
-
-
 def recorded(name):
-    if not (path := RESULTS / f"{name}-h200.json").exists():
-        raise UnrecordedError
-    return path
+    return RESULTS / f"{name}-h200.json"
 
 
 def random_suite():
@@ -104,7 +94,8 @@ def jobs(results):
 
 
 def against(ratio, target):
-    return f"{ratio:.2f}" + " **missed**" * (ratio < target)
+    digits = 3 if ratio < target <= round(ratio, 2) else 2
+    return f"{ratio:.{digits}f}" + " **missed**" * (ratio < target)
 
 
 def random_setup(main, held_out):
@@ -183,13 +174,20 @@ def weights(main, held_out):
     return table(("Format", *(f"M = {m}" for m in tokens)), rows)
 
 
+def recorded_amx():
+    return json.loads((RESULTS / "amx-emeraldrapids.json").read_bytes())
+
+
 def amx(main, held_out):
-    run = json.loads((RESULTS / "amx-emeraldrapids.json").read_bytes())
+    run = recorded_amx()
     rows = [
-        (each["product"], *(f"{each[x]:.2f}" for x in ("ours", "pytorch", "ratio")))
+        (
+            each["product"].strip().replace("x", "×"),
+            *(f"{each[x]:.2f}" for x in ("ours", "pytorch", "ratio")),
+        )
         for each in run["results"]
     ]
-    heading = f"On {run['device']}, with {run['threads']} threads and PyTorch {run['pytorch']}:"
+    heading = f"On Emerald Rapids, with {run['threads']} threads and PyTorch {run['pytorch']}:"
     return f"{heading}\n\n" + table(("Product", "Ours, Top/s", "PyTorch's", "Ratio"), rows)
 
 
@@ -197,9 +195,12 @@ def recorded_workloads():
     return json.loads(recorded("workloads").read_bytes())["workloads"]
 
 
+def span(ratios):
+    return " to ".join(dict.fromkeys(f"{each:.2f}×" for each in (min(ratios), max(ratios))))
+
+
 def range_against(peer):
-    ratios = sorted(x["ratios"][peer] for x in recorded_workloads() if peer in x["ratios"])
-    return " to ".join(dict.fromkeys(f"{each:.2f}×" for each in (ratios[0], ratios[-1])))
+    return span([x["ratios"][peer] for x in recorded_workloads() if peer in x["ratios"]])
 
 
 def bullets(*lines):
@@ -210,6 +211,10 @@ def fixed_speed(main, held_out):
     """The README's figures at fixed sizes."""
     fixed = {each.group: f"{each.mean:.2f}×" for each in main.summaries()}
     least = {each.group: f"{each.least:.2f}×" for each in main.summaries()}
+    quantized, on_amx = weight_ratios(), {True: [], False: []}
+    few, many = ([x for (_, m), x in quantized.items() if m in ms] for ms in ((1, 16), (2048,)))
+    for each in recorded_amx()["results"]:
+        on_amx["4096x4096x4096" in each["product"]].append(each["ratio"])
     return bullets(
         f"Large floating-point GEMMs run at {fixed['large']}, medium ones at {fixed['medium']} "
         f"({least['medium']} at worst), int8 at {fixed['int8']}, f32 at {fixed['f32']}, odd sizes "
@@ -217,6 +222,10 @@ def fixed_speed(main, held_out):
         f"Scaled fp8 runs at {range_against('torch._scaled_mm')} `torch._scaled_mm`, convolution "
         f"at {range_against('cuDNN')} cuDNN, and 2:4 bf16 at "
         f"{range_against('our dense product')} our dense GEMM.",
+        f"Weights of 4 and 8 bits run at {span(few)} bf16 for up to 16 tokens, and at "
+        f"{span(many)} in prefill.",
+        f"AMX runs at {span(on_amx[True])} PyTorch on the same Xeon at 4096³, and at "
+        f"{span(on_amx[False])} on smaller products.",
     )
 
 
@@ -229,10 +238,14 @@ def speed(main, held_out):
     ]
     job = {name: f"{ratio:.2f}×" for name, _, _, ratio, _ in jobs(results)}
     (host,) = results.overheads
+    means = {each.group: f"{each.mean:.2f}×" for each in science_suite().summaries()}
     others = bullets(
         f"Large f32 runs at {job['gelu']} on a GELU's output, {job['softmax']} on a softmax's, "
         f"{job['rbf']} on an RBF kernel, and {job['wide-range']} on data that spans 2¹⁰⁰. A tall "
         f"`x.T @ x` runs at {job['gram']}.",
+        f"Large c64 runs at {means['c64']}, c128 at {means['c128']}, and f64 through int8 at "
+        f"{means['via-i8']}. `einsum` runs at {means['attention']} `torch.einsum` on attention, "
+        f"and {means['networks']} on tensor networks.",
         f"int8 runs at {job['int8-mma']} on the kernel that other GPUs get.",
         f"The first call at a new size takes {host.seconds / host.peer_seconds:.1f}× PyTorch's "
         "time on the host.",
@@ -244,7 +257,7 @@ def classes(main, held_out):
     def cell(summary):
         return f"{summary.mean:.2f} ({summary.least:.2f})" + " **missed**" * (not summary.is_met)
 
-    runs = {"Main suite": main} | ({"Held-out suite": held_out} if held_out else {})
+    runs = {"Main suite": main, "Held-out suite": held_out}
     classes = zip(*(each.summaries() for each in runs.values()), strict=True)
     rows = [(each[0].group, each[0].target.mean, *map(cell, each)) for each in classes]
     return table(("Class", "Target", *runs), rows)
@@ -254,7 +267,8 @@ def products(measurements):
     rows = [
         (
             *(each.group, f"{each.dtype} {each.layout[1]}", each.sizes, duration(each.seconds)),
-            *(f"{each.operations_per_second / 1e12:,.0f}", f"{each.roofline_share:.0%}"),
+            f"{each.operations_per_second / 1e12:,.0f}",
+            f"{each.roofline_share:.0%}" if each.roofline_share else "",
             f"{each.ratio:.2f}",
         )
         for each in measurements
@@ -263,7 +277,7 @@ def products(measurements):
 
 
 def losses(main, held_out):
-    everything = main.measurements + (held_out.measurements if held_out else [])
+    everything = main.measurements + held_out.measurements
     return products(x for x in everything if x.ratio < 0.97 and x.pinned is None)
 
 
@@ -293,17 +307,14 @@ def reproducible(main, held_out):
 
 
 def model(main, held_out):
-    try:
-        timed, seen = read_sweep(recorded("predictions"), "held-out"), "was not fitted to"
-    except UnrecordedError:
-        timed, seen = read_sweep(recorded("sweep"), "fit"), "was fitted to, which flatters it"
-    timed = [each for each in timed if each.pick.recipe in each.seconds]
+    timed = read_sweep(recorded("predictions"), "held-out")
     lost, found = pick_losses(timed), accuracy(timed)
     times = [each.seconds[each.pick.recipe] for each in timed]
     return bullets(
-        f"These figures are for {len(timed)} products that it {seen}. They take from "
+        f"These figures are for {len(timed)} products that it was not fitted to. They take from "
         f"{min(times) * 1e6:.0f} µs to {max(times) * 1e3:.1f} ms.",
-        f"Its pick is {mean(lost):.1%} slower than the best candidate timed on average, and "
+        f"Its pick is {mean(lost):.1%} slower on average than the best of up to "
+        f"{max(len(each.seconds) for each in timed)} candidates, and "
         f"{max(lost):.0%} at worst.",
         f"The predicted time errs by {found.median_error:.1%} at the median and "
         f"{found.error_at_95:.1%} at the 95th percentile. Predicted and achieved rates correlate "
@@ -337,11 +348,7 @@ def training(main, held_out):
 
 
 def suites():
-    main = Results.read(recorded("main"))
-    try:
-        return main, Results.read(recorded("held-out"))
-    except UnrecordedError:
-        return main, None
+    return Results.read(recorded("main")), Results.read(recorded("held-out"))
 
 
 def page(path=PAGE):
@@ -353,10 +360,7 @@ def page(path=PAGE):
     both = suites()
 
     def filled(found):
-        try:
-            return found[1] + writers[found[2]](*both) + found[3]
-        except UnrecordedError:
-            return found[1] + UNRECORDED.get(found[2], "") + found[3]
+        return found[1] + writers[found[2]](*both) + found[3]
 
     return BLOCK.sub(filled, path.read_text(encoding="utf-8"))
 
@@ -373,7 +377,7 @@ def draw_chart(path):
     for results, label, shift, style in (
         (main, "main suite", -0.14, {"color": "#1f6fb4"}),
         (held_out, "held-out suite", 0.14, {"color": "#e07b1a", "marker": "D"}),
-    )[: 1 + bool(held_out)]:
+    ):
         places = [groups.index(each.group) + shift for each in results.measurements]
         ratios = [each.ratio for each in results.measurements]
         axes.scatter(ratios, places, 18, label=label, alpha=0.75, linewidths=0, **style)

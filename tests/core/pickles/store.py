@@ -96,6 +96,7 @@ if __name__ == "__main__":
         saved = models()
     torch.save(saved, folder / "models.pt")
     torch.save(saved["model"].state_dict(), folder / "state_dict.pt")
-    results = Results.read(Path(mc.__file__).parents[1] / "benchmarks/results/main-h100.json")
+    (recorded,) = Path(mc.__file__).parents[1].glob("benchmarks/results/main-*.json")
+    results = Results.read(recorded)
     brief = replace(results, measurements=results.measurements[:2], overheads=results.overheads[:1])
     (folder / "bench.json").write_text(json.dumps(brief.to_json(), indent=2) + "\n")

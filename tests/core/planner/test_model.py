@@ -1,4 +1,4 @@
-"""The cost model against an H100's recorded times: those that it was fitted to, and others."""
+"""The cost model against an H200's recorded times: those that it was fitted to, and others."""
 
 import runpy
 from pathlib import Path
@@ -17,14 +17,12 @@ RESULTS = Path(__file__).parents[3] / "benchmarks" / "results"
 
 
 def recorded(name):
-    if not (path := RESULTS / f"{name}-h100.json").exists():
-        pytest.skip(f"{path.name} is not recorded for these kernels, which takes an H100")
-    return path
+    return RESULTS / f"{name}-h200.json"
 
 
 @pytest.fixture(scope="module", params=["fit", "held-out"])
 def timed(request):
-    fitted = read_sweep(RESULTS / "sweep-h100.json", "fit")
+    fitted = read_sweep(recorded("sweep"), "fit")
     if request.param == "fit":  # a refit moves a few picks to recipes that were not timed
         return [each for each in fitted if each.pick.recipe in each.seconds]
     seen = {each.item.op for each in fitted}
