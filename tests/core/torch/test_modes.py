@@ -69,10 +69,11 @@ def make_fx(function, **options):
 
 
 TRACERS = {
-    "jit": lambda function: torch.jit.trace(function, PLAIN, check_trace=False),
     "make_fx": make_fx,
     "pre-dispatch": lambda function: make_fx(function, pre_dispatch=True),
 }
+if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none
+    TRACERS["jit"] = lambda function: torch.jit.trace(function, PLAIN, check_trace=False)
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")

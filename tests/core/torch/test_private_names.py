@@ -128,11 +128,13 @@ def test_without_a_name_results_are_right_and_tracers_are_refused(name, monkeypa
             layer.requires_grad_(False).weight.copy_(sign * x)
             assert torch.equal(layer(x), sign * x @ x.T)
 
-        for trace in (
+        tracers = [
             lambda function: make_fx(function)(x),
             lambda function: make_fx(function, pre_dispatch=True)(x),
-            lambda function: torch.jit.trace(function, x),
-        ):
+        ]
+        if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none
+            tracers.append(lambda function: torch.jit.trace(function, x))
+        for trace in tracers:
             with pytest.raises(mc.Unsupported, match="cannot see"):
                 trace(lambda x: mc.mma(x, x))
         with forward_ad.dual_level(), pytest.raises(mc.Unsupported, match="tangent"):

@@ -3,13 +3,13 @@
 import pytest
 
 import matrixcore as mc
-from tests.core.torch.support import torch
+from tests.core.torch.support import needs_compiler, torch
 
 pytest.importorskip("numba", reason="the emulator needs numba")
 OPTIONS = {"via": "i8", "device": "emulated:T4"}
 
 
-@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=needs_compiler)])
 def test_forward_and_backward(is_compiled):
     def products(a, b):
         return mc.einsum("ij,kj->ik", mc.mma(a, b, **OPTIONS), b, **OPTIONS)
