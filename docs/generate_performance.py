@@ -211,10 +211,11 @@ def fixed_speed(main, held_out):
     """The README's figures at fixed sizes."""
     fixed = {each.group: f"{each.mean:.2f}×" for each in main.summaries()}
     least = {each.group: f"{each.least:.2f}×" for each in main.summaries()}
-    quantized, on_amx = weight_ratios(), {True: [], False: []}
-    few, many = ([x for (_, m), x in quantized.items() if m in ms] for ms in ((1, 16), (2048,)))
-    for each in recorded_amx()["results"]:
-        on_amx["4096x4096x4096" in each["product"]].append(each["ratio"])
+    quantized, on_amx = weight_ratios(), recorded_amx()["results"]
+    decode = [ratio for (_, m), ratio in quantized.items() if m <= 16]
+    prefill = [ratio for (_, m), ratio in quantized.items() if m >= 2048]
+    large = [each["ratio"] for each in on_amx if "4096x4096x4096" in each["product"]]
+    smaller = [each["ratio"] for each in on_amx if "4096x4096x4096" not in each["product"]]
     return bullets(
         f"Large floating-point GEMMs run at {fixed['large']}, medium ones at {fixed['medium']} "
         f"({least['medium']} at worst), int8 at {fixed['int8']}, f32 at {fixed['f32']}, odd sizes "
@@ -222,10 +223,10 @@ def fixed_speed(main, held_out):
         f"Scaled fp8 runs at {range_against('torch._scaled_mm')} `torch._scaled_mm`, convolution "
         f"at {range_against('cuDNN')} cuDNN, and 2:4 bf16 at "
         f"{range_against('our dense product')} our dense GEMM.",
-        f"Weights of 4 and 8 bits run at {span(few)} bf16 for up to 16 tokens, and at "
-        f"{span(many)} in prefill.",
-        f"AMX runs at {span(on_amx[True])} PyTorch on the same Xeon at 4096³, and at "
-        f"{span(on_amx[False])} on smaller products.",
+        f"Weights of 4 and 8 bits run at {span(decode)} bf16 for up to 16 tokens, and at "
+        f"{span(prefill)} in prefill.",
+        f"AMX runs at {span(large)} PyTorch on the same Xeon at 4096³, and at "
+        f"{span(smaller)} on smaller products.",
     )
 
 

@@ -49,3 +49,14 @@ def with_gradients(function, *tensors):
 def assert_same(found, wanted):
     for ours, theirs in zip(found, wanted, strict=True):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def make_fx(function, x, **options):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, **options)(x)
+
+
+TRACERS = {"make_fx": make_fx, "pre-dispatch": partial(make_fx, pre_dispatch=True)}
+if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none
+    TRACERS["jit"] = partial(torch.jit.trace, check_trace=False)

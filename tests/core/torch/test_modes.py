@@ -3,7 +3,7 @@
 import pytest
 
 import matrixcore as mc
-from tests.core.torch.support import needs_compiler, torch, whole
+from tests.core.torch.support import TRACERS, make_fx, needs_compiler, torch, whole
 
 forward_ad = torch.autograd.forward_ad
 PLAIN = whole(4, 4, grad=False)
@@ -62,30 +62,16 @@ def test_the_short_path_of_gpu_calls_does_not_take_a_dual_for_a_plain_tensor(dua
     assert library.recogniser(PLAIN, PLAIN, None, None)(dual, PLAIN, None, None) is None
 
 
-def make_fx(function, **options):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    return make_fx(function, **options)(PLAIN)
-
-
-TRACERS = {
-    "make_fx": make_fx,
-    "pre-dispatch": lambda function: make_fx(function, pre_dispatch=True),
-}
-if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none
-    TRACERS["jit"] = lambda function: torch.jit.trace(function, PLAIN, check_trace=False)
-
-
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("trace", TRACERS.values(), ids=list(TRACERS))
 def test_a_tracer_that_would_record_only_an_empty_result_is_refused(trace):
     for function in (lambda x: mc.mma(x, PLAIN), mc.torch.Linear(4, 4)):
         with pytest.raises(mc.Unsupported, match=r"cannot see.*torch\.compile"):
-            trace(function)
+            trace(function, PLAIN)
 
 
 @needs_compiler
 def test_the_operator_of_an_exported_model_can_be_traced():
     layer = mc.torch.Linear(4, 4)
-    traced = make_fx(torch.export.export(layer, (PLAIN,)).module())
+    traced = make_fx(torch.export.export(layer, (PLAIN,)).module(), PLAIN)
     assert torch.equal(traced(PLAIN * 2), layer(PLAIN * 2))

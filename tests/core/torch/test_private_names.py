@@ -12,7 +12,7 @@ import pytest
 
 import matrixcore as mc
 from matrixcore import _arrays, _torch_private
-from tests.core.torch.support import needs_compiler, torch, whole
+from tests.core.torch.support import TRACERS, needs_compiler, torch, whole
 
 ROOT = Path(__file__).parents[3]
 HOME = ROOT / "matrixcore" / "_torch_private.py"  # the module itself may come from a wheel
@@ -111,8 +111,7 @@ def without(name, monkeypatch):
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("name", NAMES)
 def test_without_a_name_results_are_right_and_tracers_are_refused(name, monkeypatch):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
+    importlib.import_module("torch.fx.experimental.proxy_tensor")  # while it has every name
     x, out, forward_ad = whole(4, 4, grad=False), torch.zeros(4, 4), torch.autograd.forward_ad
     with without(name, monkeypatch):
         assert torch.equal(mc.mma(x, x, out=out), x @ x)
@@ -128,15 +127,9 @@ def test_without_a_name_results_are_right_and_tracers_are_refused(name, monkeypa
             layer.requires_grad_(False).weight.copy_(sign * x)
             assert torch.equal(layer(x), sign * x @ x.T)
 
-        tracers = [
-            lambda function: make_fx(function)(x),
-            lambda function: make_fx(function, pre_dispatch=True)(x),
-        ]
-        if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none
-            tracers.append(lambda function: torch.jit.trace(function, x))
-        for trace in tracers:
+        for trace in TRACERS.values():
             with pytest.raises(mc.Unsupported, match="cannot see"):
-                trace(lambda x: mc.mma(x, x))
+                trace(lambda x: mc.mma(x, x), x)
         with forward_ad.dual_level(), pytest.raises(mc.Unsupported, match="tangent"):
             mc.mma(forward_ad.make_dual(x, x), x)
 
