@@ -8,6 +8,7 @@ A row has the format, the sizes, the recipe, its microseconds, and cuBLAS's time
 
 import json
 import sys
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import mean, median
@@ -20,17 +21,25 @@ import matrixcore as mc
 from matrixcore._gemm.machine import machine_of
 from matrixcore._gemm.quantized_format import WEIGHT_FORMATS
 from matrixcore._planner import search
-from matrixcore._planner.constants import FITTED_DECODING
+from matrixcore._planner.constants import FITTED_DECODING, FITTED_SKINNY
 from matrixcore._planner.decoding_cost import decoding_times
+from matrixcore._planner.skinny_cost import skinny_times
 from matrixcore._tools.bench.compiling import compile_in_parallel
 from matrixcore._tools.bench.graphs import in_turns, set_count
 from matrixcore.backend import Addresses
 
 SIZES = ((14336, 4096), (4096, 14336))  # N and K
-TOKENS = (1, 16, 64, 2048)
-HOPELESS = 3  # a candidate predicted to be this many times slower than the pick is left out
+TOKENS = (1, 8, 16, 32, 64, 128, 2048)
+# For the fit alone, in two formats.
+OTHER_SIZES = ((1024, 4096), (4096, 4096), (5120, 13824), (22016, 4096), (34816, 5120))
+OTHER_CASES = product(("int4", "fp8"), OTHER_SIZES, [(2, 6, 12, 24, 48, 80, 256, 1024)])
+KERNELS = {
+    "wgmma-decoding": (FITTED_DECODING, decoding_times),
+    "skinny": (FITTED_SKINNY, skinny_times),
+}
+HOPELESS = 2  # a candidate predicted to be this many times slower than the pick is left out
 MOST_ERROR = 2**-8
-ROUNDS, GRAPH_SECONDS = 3, 3e-4
+ROUNDS, GRAPH_SECONDS = 5, 3e-4
 
 
 def candidates(name, shape, device):
@@ -38,8 +47,8 @@ def candidates(name, shape, device):
     decision = mc.plan(op, device)._decision
     limit = HOPELESS * decision.candidates[0].estimate.seconds
     worth = [each for each in decision.candidates if each.estimate.seconds < limit]
-    dense = [each for each in worth if each.recipe.kernel == "wgmma"]
-    return [search.with_recipe(decision, x.recipe) for x in worth if x not in dense[1:]]
+    others = [each for each in worth if each.recipe.kernel not in KERNELS]
+    return [search.with_recipe(decision, x.recipe) for x in worth if x not in others[1:]]
 
 
 def weight_sets(name, n, k, count):
@@ -74,13 +83,14 @@ def measure(name, shape, options, sets):
 
 def record():
     device, rows = mc.device("cuda"), []
-    cases = product(WEIGHT_FORMATS, [(m, *size) for size in SIZES for m in TOKENS])
-    planned = {case: candidates(*case, device) for case in cases}
+    cases = [*product(WEIGHT_FORMATS, SIZES, [TOKENS]), *OTHER_CASES]
+    shapes = ((name, (m, *size)) for name, size, tokens in cases for m in tokens)
+    planned = {case: candidates(*case, device) for case in shapes}
     steps = (step for options in planned.values() for x in options for step in x.schedule.steps)
     compile_in_parallel(device, list({step.kernel for step in steps}))
-    for name, (n, k) in product(WEIGHT_FORMATS, SIZES):
+    for name, (n, k), tokens in cases:
         sets = weight_sets(name, n, k, set_count(n * k // 2))
-        for shape in ((m, n, k) for m in TOKENS):
+        for shape in ((m, n, k) for m in tokens):
             rows += measure(name, shape, planned[name, shape], sets)
     lines = (json.dumps(row, ensure_ascii=False, separators=(",", ":")) for row in rows)
     print(f'{{"device": "{device.name}",\n"candidates": [\n' + ",\n".join(lines) + "]}")
@@ -98,17 +108,20 @@ def fit():
         trials += [
             (x.schedule.tiles, time, (best / time) ** 2)
             for x in options
-            if x.recipe.kernel == "wgmma-decoding" and (time := seconds.get(str(x.recipe)))
+            if (time := seconds.get(str(x.recipe)))
         ]
     print(f"# The picks lose {mean(losses):.1%}, and {max(losses):.0%} at worst.")
 
-    def residuals(constants):
+    def residuals(kernel, times_of, constants):
         return np.array([
-            weight * np.log(decoding_times(machine_of(device), tiles, constants).seconds / time)
+            weight * np.log(times_of(machine_of(device), tiles, constants).seconds / time)
             for tiles, time, weight in trials
+            if tiles.recipe.kernel == kernel
         ])  # fmt: skip
 
-    print_fit(FITTED_DECODING, residuals, outlier=0.05)
+    for kernel, (fitted, times_of) in KERNELS.items():
+        print(f"# {type(fitted).__name__}")
+        print_fit(fitted, partial(residuals, kernel, times_of), outlier=0.05)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""In what parts and what order a kernel sums each output's K, under split-K or stream-K."""
+"""In what parts and what order a kernel sums each output's K, where several share it."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 from matrixcore._gemm.recipe import Recipe
@@ -19,12 +20,37 @@ class Region(NamedTuple):
 def most_partials(recipe: Recipe) -> int:
     """No output is the sum of more."""
     streamed, clusters = recipe.stream_k
-    return ceil_div(clusters, streamed) + 1 if streamed else recipe.split_k
+    teams = recipe.tile.warps_k if recipe.tile else 1
+    return ceil_div(clusters, streamed) + 1 if streamed else recipe.split_k * teams
+
+
+def column_order(tiles: TileSchedule) -> list[int] | None:
+    """K's columns as the MMAs take them, for a kernel that does not take them in turn.
+
+    Those past its end are zeros. `regions` counts the K blocks of this order.
+    """
+    if tiles.mainloop != "skinny":
+        return None
+    k, teams = tiles.tile.k, tiles.tile.warps_k
+    # As skinny_mainloop.cuh has it: a lane gives each MMA four neighbours from its quarter.
+    in_block = [
+        lane * k // 4 + (run + lane // 2 * 16) % (k // 4) + first + pair + second
+        for run in range(0, k // 4, 16)
+        for first in (0, 8, 4, 12)
+        for pair in (0, 2)
+        for lane in range(4)
+        for second in (0, 1)
+    ]
+    blocks = (x for team in range(teams) for x in range(team, tiles.k_blocks, teams))
+    return [block * k + each for block in blocks for each in in_block]
 
 
 def regions(tiles: TileSchedule, matrix: int) -> list[Region]:
     """They cover the batch's `matrix`th result. Without stream-K there is only one."""
     recipe, (rows, columns) = tiles.recipe, tiles.cluster_grid
+    if (teams := tiles.tile.warps_k) > 1:
+        cuts = [0, *accumulate(len(range(x, tiles.k_blocks, teams)) for x in range(teams))]
+        return [Region(slice(None), slice(None), list(filter(None, map(range, cuts, cuts[1:]))))]
     first = matrix * rows * columns
     if first >= recipe.stream_k[0]:
         return [Region(slice(None), slice(None), tiles.k_ranges, len(tiles.k_ranges) > 1)]

@@ -9,6 +9,7 @@ from matrixcore._gemm.decomposition import STAGE_ELEMENTS, Decomposition
 from matrixcore._gemm.problem import FULL_ALIGNMENT, Operand, Problem, merge_axes, two_axes
 from matrixcore._gemm.quantized_format import SECTION_ALIGNMENT
 from matrixcore._gemm.quantized_pair import opened
+from matrixcore._gemm.quantized_parts import factors_apart
 from matrixcore._gemm.recipe import Feed, Recipe
 from matrixcore._gemm.workspace import Workspace
 from matrixcore._util import Recent, ceil_div, replace, round_up
@@ -101,6 +102,7 @@ class _Preparer:
         self.recipe = recipe
         self.problem = problem.transposed() if recipe.swapped else problem
         self.fed = recipe.route.mma_types(self.problem.types)
+        self.defers_factors = problem.defers_factors
         self.workspace = Workspace()
         self.before: list[Copy] = []
         self.after: list[Copy] = []
@@ -169,6 +171,12 @@ class _Preparer:
             lines = replace(
                 lines, buffer=room.buffer, offset=room.offset, batch_strides=room.batch_strides
             )
+        if self.defers_factors:
+            lines, factors = factors_apart(lines)
+            if self.recipe.swapped:
+                self.problem = replace(self.problem, scale_a=factors)
+            else:
+                self.problem = replace(self.problem, scale_b=factors)
         if feed.preparation == "none" or self.problem.needs_block_format:
             return lines
         is_k_major = not lines.is_column_major
@@ -276,7 +284,7 @@ class _Preparer:
             self.problem = replace(given, scale_a=None, scale_b=None)
 
         def for_kernel(operand: Operand) -> Operand:
-            if operand.buffer in ("a", "b"):
+            if operand is given.a or operand is given.b:
                 operand = a if operand is given.a else b
             elif operand.buffer == "out":
                 operand = self.prepared_out()

@@ -234,6 +234,19 @@ class Problem(_HashedOnce):
         return bool(self.a.quantized and self.b.quantized)
 
     @property
+    def defers_factors(self) -> bool:
+        """Whether a layer's `tensor_scale` takes the place of `scale_b`, and so goes on the sums.
+
+        That is for nvfp4, whose codes times their scales are exact in f16 and in bf16.
+        """
+        layout = self.b.quantized
+        if not (layout and layout.format == "nvfp4" and layout.has_factors and self.k):
+            return False
+        is_layer = self.b.is_column_major and (layout.k, layout.n) == (self.k, self.n)
+        is_taken = self.scale_b or self.has_block_scales or self.a.quantized
+        return is_layer and not (is_taken or layout.reordered_k)
+
+    @property
     def scales(self) -> list[Scale]:
         return list(filter(None, (self.scale_a, self.scale_b)))
 

@@ -3,9 +3,10 @@
 A weight is `(code − zero) × scale × factor`, with each product rounded to f32. The sections are:
 
 - codes: row by row. Integers are unsigned, and the default zero point is the middle of their range.
-  Within each run of 16 columns, place 2i has column i and place 2i + 1 has column i + 8. So the
-  values that one lane of an MMA takes lie together, and a mask gives two at once. No scale's
-  block is shorter than a run, so two matrices can meet in a block-scaled MMA as they lie.
+  Within each run of 16 columns, column i + 8 follows column i. For 8-bit codes i goes 0, 1, 2, 3,
+  and for 4-bit ones 0, 2, 1, 3, and then likewise from 4. So neighbouring columns lie 16 bits
+  apart, and a mask gives both. No scale's block is shorter than a run, so two matrices can meet in
+  a block-scaled MMA as they lie.
 - scales, and zero points if there are any: group by group, each with a value for every row.
 - factors, if there are any: an f32 for each row.
 - columns, if K was reordered so that each group's members lie together: an i32 for each stored
@@ -149,17 +150,20 @@ def interleaved(codes: Any, bits: int) -> Any:
     """The bytes of uint8 codes whose rows are whole runs long. Any library's array will do."""
     *rows, k = codes.shape
     halves = codes.reshape(*rows, k // RUN, 2, RUN // 2)
-    stored = halves[..., 0, :] | halves[..., 1, :] << 4 if bits == 4 else halves.swapaxes(-1, -2)
-    return stored.reshape(*rows, k * bits // 8)
+    if bits == 8:
+        return halves.swapaxes(-1, -2).reshape(*rows, k)
+    words = (halves[..., 0, :] | halves[..., 1, :] << 4).reshape(*rows, k // 8, 2, 2)
+    return words.swapaxes(-1, -2).reshape(*rows, k // 2)
 
 
-def deinterleaved(stored: NDArray[Any], bits: int) -> NDArray[Any]:
+def deinterleaved(stored: Any, bits: int, xp: Any = np) -> Any:
+    """The inverse. `xp` is the array's library."""
     *rows, size = stored.shape
     k = size * 8 // bits
-    if bits == 4:
-        runs = stored.reshape(*rows, k // RUN, RUN // 2)
-        return np.concatenate([runs & 15, runs >> 4], axis=-1).reshape(*rows, k)
-    return stored.reshape(*rows, k // RUN, RUN // 2, 2).swapaxes(-1, -2).reshape(*rows, k)
+    if bits == 8:
+        return stored.reshape(*rows, k // RUN, RUN // 2, 2).swapaxes(-1, -2).reshape(*rows, k)
+    runs = stored.reshape(*rows, k // 8, 2, 2).swapaxes(-1, -2).reshape(*rows, k // RUN, RUN // 2)
+    return xp.concatenate([runs & 15, runs >> 4], -1).reshape(*rows, k)
 
 
 def encode(layout: QuantizedLayout, parts: Mapping[SectionName, NDArray[Any]]) -> NDArray[np.uint8]:

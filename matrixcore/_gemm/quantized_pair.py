@@ -1,10 +1,11 @@
 """Two `Quantized` operands, which meet in an MMA that applies their block scales itself."""
 
-from matrixcore._dtypes import BLOCK_FORMATS, BlockFormatName, DType
+from matrixcore._dtypes import BLOCK_FORMATS, BlockFormatName
 from matrixcore._errors import InvalidValue, Unsupported
 from matrixcore._gemm.places import HOST
 from matrixcore._gemm.problem import Operand, Problem, Scale
 from matrixcore._gemm.quantized_format import QuantizedLayout
+from matrixcore._gemm.quantized_parts import factors_apart, section
 from matrixcore._gemm.slots import Buffer
 from matrixcore._gemm.views import View
 from matrixcore._util import replace
@@ -57,21 +58,9 @@ def with_quantized_operands(problem: Problem) -> Problem:
     return replace(problem, a=operand("a", problem.m), b=operand("b", problem.n).transposed())
 
 
-def _section(operand: Operand, name: str) -> Operand:
-    """One part of a quantised operand's bytes, as a plain matrix."""
-    assert operand.quantized
-    (section,) = (each for key, each in operand.quantized.sections.items() if key == name)
-    dtype = section.dtype if name == "factors" else DType.U8
-    steps = section.pitch, 1, tuple(step // dtype.itemsize for step in operand.batch_strides)
-    offset = operand.offset + section.offset
-    return Operand(operand.buffer, dtype, section.rows, section.pitch, *steps, offset=offset)
-
-
 def _with_factors(operand: Operand, scale: Scale | None) -> Scale | None:
-    if not (operand.quantized and operand.quantized.has_factors):
-        return scale
-    factors = replace(_section(operand, "factors"), columns=operand.quantized.n, row_stride=0)
-    return Scale(factors.transposed())
+    has_factors = operand.quantized and operand.quantized.has_factors
+    return factors_apart(operand)[1] if has_factors else scale
 
 
 def opened(problem: Problem) -> tuple[Problem, tuple[Operand, ...]]:
@@ -82,9 +71,9 @@ def opened(problem: Problem) -> tuple[Problem, tuple[Operand, ...]]:
     a, b = problem.a, problem.b
     of_codes = replace(
         problem,
-        a=_section(a, "codes"),
-        b=_section(b, "codes").transposed(),
+        a=section(a, "codes"),
+        b=section(b, "codes").transposed(),
         scale_a=_with_factors(a, problem.scale_a),
         scale_b=_with_factors(b, problem.scale_b),
     )
-    return of_codes, (_section(a, "scales"), _section(b, "scales"))
+    return of_codes, (section(a, "scales"), section(b, "scales"))

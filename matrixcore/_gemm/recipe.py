@@ -74,6 +74,7 @@ class Tile:
     warps_n: int
     pingpong: bool = False  # two tiles alternate, so that each one's epilogue is hidden
     blocks_per_unit: int = 1
+    warps_k: int = 1  # teams of those warps, which take the K blocks in turn
 
     @property
     def is_whole_product(self) -> bool:
@@ -153,6 +154,7 @@ class Recipe:
             parts = [f"{self.kernel} {tile.m}×{tile.n}×{tile.k}"]
             parts += [f"{tile.stages} stages"] * (tile.stages > 1)
             parts += ["ping-pong"] * tile.pingpong
+            parts += [f"K among {tile.warps_k} teams"] * (tile.warps_k > 1)
             parts += ["half an SM"] * (self.kernel == "wgmma" and tile.blocks_per_unit == 2)
         parts += ["operands swapped"] * self.swapped
         parts += [f"cluster {self.cluster[0]}×{self.cluster[1]}"] * (self.cluster != (1, 1))

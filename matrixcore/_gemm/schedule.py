@@ -14,8 +14,8 @@ from matrixcore._util import ceil_div, replace, round_up
 
 # "multistage": every warp loads and multiplies, and a CTA computes one tile. "warp-specialised": a
 # producer loads through the TMA, and persistent CTAs walk the tiles. "single-stage": no mainloop.
-# "direct": multistage, on operands of any alignment.
-Mainloop: TypeAlias = Literal["multistage", "warp-specialised", "single-stage", "direct"]
+# "direct": multistage, on operands of any alignment. "skinny": teams of warps share a tile's K.
+Mainloop: TypeAlias = Literal["multistage", "warp-specialised", "single-stage", "direct", "skinny"]
 PARTIALS_GROUP = 4  # neighbouring split-K partials that move as one vector
 _FLAG_BYTES = 64  # for each CTA of stream-K
 

@@ -15,6 +15,7 @@ from matrixcore._kernels.structs import F32, I32, I64, U32, Address, Pointer
 from matrixcore._util import ceil_div, replace
 
 CODE_TYPES = tuple(dict.fromkeys(each.code for each in WEIGHT_FORMATS.values()))
+_OWN_ROWS = 4  # of each thread that decodes
 
 
 @dataclass(frozen=True)
@@ -69,24 +70,26 @@ class WeightParams:
 class DequantizeParams(CopyParams):
     weights: WeightParams
     columns: I64  # the offset of that section, or 0
+    rows: U32
     k: I32
 
 
 @cache
 def dequantize_kernel(folder: Path, code: DType) -> Kernel:
-    config = constants({"kThreads": COPY_THREADS}) + f"constexpr Type kCode = k{code.upper()};\n"
+    config = constants({"kThreads": COPY_THREADS, "kOwnRows": _OWN_ROWS})
+    config += f"constexpr Type kCode = k{code.upper()};\n"
     return assemble(folder, "dequantize.cu", f"mc_dequantize_{code}", DequantizeParams, config)
 
 
 def dequantize_step(folder: Path, copy: Copy) -> Step:
-    """Each thread takes one run."""
-    layout = copy.source.quantized
+    layout, target = copy.source.quantized, copy.target
     assert layout
     start = replace(copy.source, row_stride=0, column_stride=0, encoding="plain")
-    stored = replace(copy.target, columns=layout.reordered_k or layout.k)
-    job = copy_job(copy._replace(source=start, target=stored), RUN)
+    bands, stride = ceil_div(target.rows, _OWN_ROWS), target.row_stride * _OWN_ROWS
+    stored = replace(target, rows=bands, columns=layout.reordered_k or layout.k, row_stride=stride)
+    job = copy_job(copy._replace(source=start, target=stored), RUN // 2)
     columns, blocks = layout.sections.get("columns"), ceil_div(job.count, COPY_THREADS)
-    own = WeightParams.of(layout), columns.offset if columns else 0, layout.k
+    own = WeightParams.of(layout), columns.offset if columns else 0, target.rows, layout.k
     kernel, arguments = (
         dequantize_kernel(folder, layout.code),
         DequantizeParams((job,), blocks, *own),

@@ -87,7 +87,7 @@ def decodes_in_place(problem: Problem) -> bool:
     # Each matrix has its own order of K, which a pass would not sum in.
     if layout.reordered_k and (any(b.batch_strides) or problem.reproducible or not problem.k):
         return False
-    is_usual = layout.code is DType.E2M1 or not layout.has_factors
+    is_usual = problem.defers_factors or not layout.has_factors
     return is_usual and b.is_column_major and layout.matrix_bytes < 2**32
 
 

@@ -24,6 +24,7 @@ from matrixcore._kernels.variants import BLOCK_SCALED, IMPLICIT_GEMM
 from matrixcore._table import Architecture, Instruction
 
 # The parts of a kernel's name that `variant_label` writes, and Hopper's mark of its fused form.
+_OF_LAYER = re.compile(rf"(?:{grouped.GROUPED_LABEL}|_skinny\d+)(?:_(\w+))?$")  # with its codes
 _MAJORS = re.compile(r"_([km][kn])(?:_|$)")
 _SLICES = re.compile(r"_split(\d+)")
 _FUSED = "_fused"
@@ -60,8 +61,8 @@ def _kind(row: Instruction) -> tuple[object, ...]:
 def _suits(calls: Calls, name: str, row: Instruction | None) -> bool:
     majors, slices = _MAJORS.search(name), _SLICES.search(name)
     is_scaled, is_conv = BLOCK_SCALED.label in name, IMPLICIT_GEMM.label in name
-    _, is_grouped, code = name.partition(grouped.GROUPED_LABEL)
-    if is_grouped and not (DType(code[1:]) in calls.codes if code else calls.fused):
+    of_layer = _OF_LAYER.search(name)
+    if of_layer and not (DType(of_layer[1]) in calls.codes if of_layer[1] else calls.fused):
         return False
     if majors and 2 - majors[1].count("k") > calls.mn_major:
         return False
@@ -73,7 +74,7 @@ def _suits(calls: Calls, name: str, row: Instruction | None) -> bool:
         return True
     if name.endswith(_WIDENED):  # whose instruction is in no route of f32's
         return calls.types.a is DType.F32 and not calls.families
-    is_variant = is_scaled or is_conv or is_grouped
+    is_variant = is_scaled or is_conv or of_layer
     if calls.families and row.family not in calls.families and not is_variant:
         return False
     return any(

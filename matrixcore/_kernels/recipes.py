@@ -17,6 +17,7 @@ from matrixcore._util import ceil_div, replace
 
 STAGE_BYTES = 128  # of K, in every row of a stage
 _LEAST_STAGES_PER_SPLIT = 4
+SKINNY_TOKENS = 32  # the most for which a warp-level kernel may decode weights faster
 FEW_ROWS = 128
 # How many recipes a family offers, if it has too many to price them one by one. None: all.
 shortlist_length: ContextVar[int | None] = ContextVar("shortlist_length", default=1)

@@ -190,8 +190,27 @@ class DecodingConstants:
     partial_clocks: float = 0.0523
 
 
+@dataclass(frozen=True)
+class SkinnyConstants:
+    """Those of the kernel for a few tokens, fitted by the same script."""
+
+    launch_microseconds: float = 1.8
+    step_overlap: float = 3
+    kernel_overlap: float = 4
+    issued_per_clock: float = 130
+    mma_efficiency: float = 0.7
+    step_clocks: float = 20  # that L1 takes for a warp's weights
+    l1_bytes_per_clock: float = 64
+    turn_clocks: float = 1200  # of a warp's wait for its weights
+    memory_efficiency: float = 0.88
+    l2_byte_share: float = 0.25  # of the time that a byte takes from memory
+    tile_clocks: float = 800
+    output_clocks: float = 0.3
+
+
 FITTED = Constants()
 FITTED_DECODING = DecodingConstants()
 FITTED_DIRECT = DirectConstants()
+FITTED_SKINNY = SkinnyConstants()
 FITTED_WGMMA = WgmmaConstants()
 VALIDATED_ON = ("NVIDIA H100 80GB HBM3", "NVIDIA H200")

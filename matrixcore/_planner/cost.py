@@ -10,10 +10,17 @@ from matrixcore._gemm.preparation import Copy
 from matrixcore._gemm.problem import Problem
 from matrixcore._gemm.recipe import Feed, Recipe
 from matrixcore._gemm.schedule import TileSchedule
-from matrixcore._planner.constants import FITTED, FITTED_DECODING, FITTED_DIRECT, Constants
+from matrixcore._planner.constants import (
+    FITTED,
+    FITTED_DECODING,
+    FITTED_DIRECT,
+    FITTED_SKINNY,
+    Constants,
+)
 from matrixcore._planner.cost_terms import fused_clocks, norm, straddles
 from matrixcore._planner.decoding_cost import decoding_times
 from matrixcore._planner.direct_cost import direct_times
+from matrixcore._planner.skinny_cost import skinny_times
 from matrixcore._planner.tcgen05_cost import tcgen05_times
 from matrixcore._planner.wgmma_cost import Geometry, Times, Workload, wgmma_times
 from matrixcore._runtime.registry import backend_of
@@ -45,7 +52,8 @@ class _Gemm:
         self.down, self.across, self.tiles = tiles.tiles_m, tiles.tiles_n, tiles.work_tiles
         self.waves, self.stages = tiles.waves, tiles.k_blocks_per_split
         self.a_share, self.decodes = problem.formats[0].density, bool(tiles.gemm.b.quantized)
-        self.b_share = self.b.element_bits / 8 / element if self.decodes else 1
+        layout = tiles.gemm.b.quantized
+        self.b_share = layout.matrix_bytes / max(layout.n * layout.k, 1) / element if layout else 1
         # Groups are taken to be of one size.
         axis = problem.groups and problem.groups.axis
         self.row_groups = problem.count if axis == "m" else 1
@@ -239,6 +247,8 @@ def estimate(
     tiles = backend_of(device).tile_schedule(device, problem, recipe)
     if tiles.mainloop == "direct":
         times = direct_times(machine, tiles, FITTED_DIRECT)
+    elif tiles.mainloop == "skinny":
+        times = skinny_times(machine, tiles, FITTED_SKINNY)
     elif recipe.instruction and recipe.instruction.family == "tcgen05":
         times = tcgen05_times(machine, tiles)
     elif tiles.mainloop == "warp-specialised" and tiles.gemm.a.quantized:

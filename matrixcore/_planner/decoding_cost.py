@@ -8,7 +8,7 @@ from matrixcore._planner.wgmma_cost import Times
 from matrixcore._util import ceil_div
 
 # For each weight, counted in the mainloops' machine code, with each format's usual scales.
-_INSTRUCTIONS = {"int4": 3.0, "mxfp4": 4.1, "nvfp4": 7.1, "int8": 5.4, "fp8": 4.8, "mxfp8": 6.5}
+INSTRUCTIONS = {"int4": 2.2, "mxfp4": 3.2, "nvfp4": 3.4, "int8": 5.4, "fp8": 4.8, "mxfp8": 6.5}
 
 
 def decoding_times(machine: Machine, tiles: TileSchedule, fitted: DecodingConstants) -> Times:
@@ -31,7 +31,7 @@ def decoding_times(machine: Machine, tiles: TileSchedule, fitted: DecodingConsta
     issued = (
         fitted.issued_per_clock if together * tile.warps_m > 1 else fitted.lone_issued_per_clock
     )
-    decoding = weights * (_INSTRUCTIONS[layout.format] + fitted.waiting_instructions) / issued
+    decoding = weights * (INSTRUCTIONS[layout.format] + fitted.waiting_instructions) / issued
     loading = (
         weights * layout.code.bits / 8 + 2 * columns * tile.k
     ) / fitted.loaded_bytes_per_clock

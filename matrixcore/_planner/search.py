@@ -13,7 +13,7 @@ from matrixcore._gemm.recipe import Recipe, Refusal, Schedule
 from matrixcore._gemm.residue_product import int8_gemm
 from matrixcore._gemm.routes import INT8, Verdict, judge, pinned_routes
 from matrixcore._kernels.limits import beyond_limits
-from matrixcore._kernels.recipes import shortlist_length
+from matrixcore._kernels.recipes import SKINNY_TOKENS, shortlist_length
 from matrixcore._planner import complex_passes
 from matrixcore._planner.cost import Estimate, estimate
 from matrixcore._planner.offers import LATER_FAMILY, assess, fallback_offers, family_of, offers
@@ -161,11 +161,14 @@ def _by_fastest_family(device: Device, problem: Problem) -> Decision | None:
     """The decision, if the fastest instruction is an asynchronous MMA and K is long.
 
     Warp-level MMAs are slower in every K block. They win only where too few K blocks pay for
-    filling the pipeline, by cheaper copies of the operands, or by tiles that fit better. The
-    asynchronous kernels for convolutions and block scales have too few tiles to rule that out.
+    filling the pipeline, by cheaper copies of the operands, by tiles that fit better, or by
+    decoding weights for a few tokens. The asynchronous kernels for convolutions and block scales
+    have too few tiles to rule that out.
     """
     verdict = judge(device, problem.types, problem.is_sparse)
     if verdict.status != "native" or problem.k < _LONG_K or problem.reproducible:
+        return None
+    if problem.b.quantized and problem.m <= SKINNY_TOKENS:
         return None
     family = family_of(verdict.routes[0])
     has_few_tiles = problem.convolution or problem.has_block_scales or problem.block_format

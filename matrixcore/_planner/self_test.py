@@ -80,7 +80,7 @@ def small_problem(real: Problem, recipe: Recipe) -> Problem:
     assert tile
     given = real.transposed() if recipe.swapped else real
     m, n = tile.m * recipe.cluster[0] + 19, tile.n * recipe.cluster[1] + 5
-    k = tile.k * (tile.stages + 1) + 1
+    k = tile.k * (tile.stages + tile.warps_k) + 1
     if tile.is_whole_product:
         m, n, k = tile.m - 3, tile.n - 5, tile.k
     # A kernel may need the contiguous axis to be whole chunks long.

@@ -13,6 +13,7 @@ from matrixcore._errors import OutOfMemory
 from matrixcore._gemm.complex_product import ComplexPass
 from matrixcore._gemm.places import HOST
 from matrixcore._gemm.problem import Operand, Problem, Scale
+from matrixcore._gemm.quantized_parts import factors_apart
 from matrixcore._gemm.recipe import Recipe, Schedule
 from matrixcore._gemm.slots import Addresses
 from matrixcore._gemm.views import View
@@ -140,6 +141,9 @@ class HostRuntime(HostMemory):
     def _compute_whole(
         self, problem: Problem, recipe: Recipe, addresses: Addresses, alpha: float, beta: float
     ) -> NDArray[Any]:
+        if problem.defers_factors:
+            weights, factors = factors_apart(problem.b)
+            problem = replace(problem, b=weights, scale_b=factors)
         inputs = _inputs(problem, addresses, alpha, beta)
         if "gather" in (recipe.a.preparation, recipe.b.preparation):
             problem, inputs = _in_stored_order(problem, addresses, inputs)

@@ -8,7 +8,7 @@ from matrixcore._errors import InvalidValue
 from matrixcore._gemm import residues, sparse_format
 from matrixcore._gemm.decomposition import STAGE_ELEMENTS, Decomposition, mma_offsets
 from matrixcore._gemm.epilogue import ACTIVATION_CODES, ACTIVATIONS
-from matrixcore._gemm.k_order import Region, regions
+from matrixcore._gemm.k_order import Region, column_order, regions
 from matrixcore._gemm.machine import Machine, machine_of
 from matrixcore._gemm.places import Place, opencl_address, opencl_devices, split_opencl_address
 from matrixcore._gemm.preparation import prepare
@@ -53,6 +53,7 @@ from matrixcore._kernels.params import (
 from matrixcore._kernels.portable import Policies, Portable, PortableParams, TileShape
 from matrixcore._kernels.recipes import (
     FEW_ROWS,
+    SKINNY_TOKENS,
     STAGE_BYTES,
     LoadConstraints,
     base_recipe,

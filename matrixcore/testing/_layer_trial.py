@@ -40,8 +40,9 @@ class Weights:
 
     def drawn(
         self, random: np.random.Generator, shape: tuple[int, ...]
-    ) -> tuple[Quantized, NDArray[np.float32]]:
-        """Every finite code, with scales that make weights near one; and those weights."""
+    ) -> tuple[Quantized, NDArray[np.float32], NDArray[np.float32]]:
+        """Every finite code, with scales that make weights near one. Beside it are the weights
+        before the tensor scale, and that for each row."""
         code, usual_group, scale_type, _ = WEIGHT_FORMATS[self.format]
         *rows, k = shape
         group = self.group or usual_group
@@ -60,10 +61,10 @@ class Weights:
             weights -= (largest + 1) / 2
             codes = weights.astype(np.int8)
         weights *= scale[..., groups_of].astype(np.float32)
-        weights *= 1 if factor is None else factor[..., None]
-        parts = {"zero": zero, "tensor_scale": None if factor is None else factor[..., None]}
+        factors = np.ones((*rows, 1), np.float32) if factor is None else factor[..., None]
+        parts = {"zero": zero, "tensor_scale": None if factor is None else factors}
         parts["groups_of"] = groups_of if self.is_shuffled else None
-        return Quantized(codes, scale, self.format, group=group or "row", **parts), weights
+        return Quantized(codes, scale, self.format, group=group or "row", **parts), weights, factors
 
 
 @dataclass(frozen=True)
@@ -106,16 +107,22 @@ class LayerTrial:
 
     def _operand(
         self, random: np.random.Generator, name: Literal["a", "b"], shape: tuple[int, ...]
-    ) -> tuple[Guarded, NDArray[Any]]:
+    ) -> tuple[Guarded, dict[str, NDArray[Any]]]:
+        """With its values, and any scale that it brings to the sums."""
         fed, placement = getattr(self.types, name), getattr(self, name)
         if not (self.weights and self.quantized[0] == name):
             values = drawn(random, shape, fed, fed.stored_as, small=False)
-            return Guarded(values, fed.stored_as, placement, self.device), values
+            return Guarded(values, fed.stored_as, placement, self.device), {name: values}
         is_turned = self.quantized == "b.T"
         stored = (*shape[:-2], shape[-1], shape[-2]) if is_turned else shape
-        q, weights = self.weights.drawn(random, stored)
-        q, weights = (q.mT, weights.swapaxes(-1, -2)) if is_turned else (q, weights)
-        return Guarded.quantized(q, placement, self.device), weights
+        q, weights, factors = self.weights.drawn(random, stored)
+        parts: dict[str, NDArray[Any]] = {name: weights * factors}
+        is_plain_layer = is_turned and not (self.is_scaled or self.weights.is_shuffled)
+        if is_plain_layer and self.weights.format == "nvfp4" and self.weights.has_tensor_scale:
+            parts = {"b": weights, "scale_b": factors}
+        if is_turned:
+            q, parts = q.mT, {key: each.swapaxes(-1, -2) for key, each in parts.items()}
+        return Guarded.quantized(q, placement, self.device), parts
 
     def run(self) -> NDArray[Any]:
         """The result, once it has passed."""
@@ -123,9 +130,10 @@ class LayerTrial:
         random = np.random.default_rng(zlib.crc32(repr(self.shape).encode()))
         stack = self.batch if self.ends is None else (len(self.ends),)
         along_m, along_k = (self.ends is not None and self.axis == x for x in "mk")
-        inputs, values = {}, {}
-        inputs["a"], values["a"] = self._operand(random, "a", (m, k))
-        inputs["b"], values["b"] = self._operand(random, "b", (*(() if along_k else stack), k, n))
+        inputs = {}
+        inputs["a"], of_a = self._operand(random, "a", (m, k))
+        inputs["b"], of_b = self._operand(random, "b", (*(() if along_k else stack), k, n))
+        values = of_a | of_b
         shapes = (
             {"c": {"matrix": (m, n), "bias": (1, n), "each": (*stack, 1, n)}[self.c]}
             if self.c

@@ -111,7 +111,7 @@ def _rows_have_their_own_bits(device: Device, op: Op, fallback: bool) -> None:
     """Whatever other rows there are, and however they are grouped."""
     (m, n, k), random = op.shape, np.random.default_rng(0)
     x = drawn(random, (m, k), DType.F16, DType.F16, small=False)
-    q, _ = Weights("int4").drawn(random, (op.groups or 1, n, k))
+    q, *_ = Weights("int4").drawn(random, (op.groups or 1, n, k))
     b = Guarded.quantized(q.mT, "row", device).array
 
     def multiply(rows: slice, ends: tuple[int, ...]) -> np.ndarray:

@@ -20,8 +20,8 @@ def is_own(recipe):
     return recipe.kernel == KERNEL
 
 
-def taking(is_wanted=lambda recipe: True):
-    return forced(lambda recipes: next(x for x in recipes if is_own(x) and is_wanted(x)))
+def taking(is_wanted=lambda recipe: True, kernel=KERNEL):
+    return forced(lambda recipes: next(x for x in recipes if x.kernel == kernel and is_wanted(x)))
 
 
 def _decoders():
@@ -58,7 +58,23 @@ def _extreme_scales(random, dtype, shape):
     return scales
 
 
-def check_every_weight(device, dtype, weights, rows=512, k=128):
+def _usual_scales(scales, dtype):
+    """All the range that a quicker decoder takes, and in the last rows just past its ends."""
+    if dtype is DType.E8M0:
+        usual = scales & 127
+        usual[-1] = 128
+    elif dtype is BF16:
+        exponents = np.arange(scales.size).reshape(scales.shape) % 112 + 16
+        exponents[-1], exponents[-129] = 128, 15
+        usual = (
+            (scales.view(np.uint16) & 0x807F | exponents << 7).astype(np.uint16).view(dtype.numpy)
+        )
+    else:
+        return None
+    return usual
+
+
+def check_every_weight(device, dtype, weights, kernel=KERNEL, rows=512, k=128):
     """A token with a single one gives a column of weights back, bit for bit.
 
     Zero times infinity would hide a whole row, so a second matrix has one code in each row.
@@ -74,12 +90,15 @@ def check_every_weight(device, dtype, weights, rows=512, k=128):
         typed = codes.view(code.numpy)
         if zero is None and not code.is_float:
             typed = (codes.astype(int) - 2 ** (code.bits - 1)).astype(np.int8)
-        q = mc.Quantized(
-            typed, scales, weights.format, group=group, zero=zero, tensor_scale=factors
+        bare, q = (
+            mc.Quantized(typed, scales, weights.format, group=group, zero=zero, tensor_scale=each)
+            for each in (None, factors)
         )
         with np.errstate(all="ignore"):
-            expected = (tokens[:, None] * q.dequantize(dtype).astype(np.float64)).sum(-1)
-            with taking(lambda recipe: not any(recipe.stream_k)):
+            expected = (tokens[:, None] * bare.dequantize(dtype).astype(np.float64)).sum(-1)
+            if factors is not None:
+                expected = expected.astype(np.float32) * factors.T
+            with taking(lambda recipe: not any(recipe.stream_k), kernel):
                 found = mc.mma(tokens, q.T, dtype=dtype, out_dtype="f32", device=device)
             is_exact = ~(np.abs(expected) > 2.0**127)  # sums of many may overflow in any order
         np.testing.assert_array_equal(found[is_exact], expected[is_exact])
@@ -88,6 +107,8 @@ def check_every_weight(device, dtype, weights, rows=512, k=128):
     finite = np.where(codes % 128 == 127, codes - 1, codes) if code is DType.E4M3 else codes
     for columns in np.split(np.eye(k, dtype=np.float32), k // 32):
         check(finite, scales, zero, columns)
+    if (usual := _usual_scales(scales, scale_type or weights.scale)) is not None:
+        check(finite, usual, zero, np.eye(32, k, 40, np.float32))
     codes[::16] = (1 << code.bits) - 1  # which is e4m3's NaN
     codes, scales, zero = (
         x if x is None else x[:, :1].repeat(x.shape[1], 1) for x in (codes, scales, zero)
@@ -142,3 +163,15 @@ def check_order_of_k(device, activation):
         )
     assert len(np.unique(found, axis=1).T) > 1, "the tiles are all summed alike"
     np.testing.assert_array_equal(found, expected)
+
+
+def check_change_of_decoder(device, name, kernel=KERNEL):
+    """Part of the way along K, some scales pass what the quicker decoder takes."""
+    random, (m, n, k) = np.random.default_rng(0), (9, 272, 128 * 40)
+    floats = random.standard_normal((n, k), np.float32)
+    floats[5, 2900] = floats[140, 1000] = floats[271, -1] = 64
+    q, x = mc.Quantized.from_float(floats, name), random.integers(-2, 3, (m, k)).astype(np.float32)
+    weights = q.dequantize(BF16).astype(np.float64).T
+    with taking(kernel=kernel):
+        found = mc.mma(x, q.T, dtype="bf16", out_dtype="f32", device=device)
+    assert (np.abs(found - x @ weights) <= 2**-20 * np.abs(x) @ np.abs(weights)).all()

@@ -16,6 +16,7 @@ from matrixcore.testing._conv_trial import ConvTrial
 from matrixcore.testing._trial import Trial
 from tests.cuda.decoding_cases import LAYERS, is_own
 from tests.cuda.schedules import deciding, first_schedule
+from tests.cuda.skinny_cases import SKINNY_LAYERS, is_skinny
 from tests.layer_recipes import HOPPER_TRIALS, TRIALS
 from tests.quantize_cases import assert_same_bits, spread
 
@@ -132,6 +133,8 @@ def layer_trials(gpu):
             yield trial, lambda r: is_own(r) and any(r.stream_k) and r.tile.m == 256
         for name in ("few-experts", "int8-experts", "many-tokens", "ragged-k", "unfused-gate"):
             yield replace(LAYERS[name], device=few), is_own
+    for name in ("few-ragged", "one-token", "one-token-ragged-k", "nvfp4-gated", "int8-ragged-k"):
+        yield replace(SKINNY_LAYERS[name], device=replace(gpu, units=5)), is_skinny
 
 
 def every_trial(gpu):

@@ -12,6 +12,7 @@ from matrixcore_backends.cuda import nvrtc
 from tests.cuda.decoding_cases import (
     DECODERS,
     LAYERS,
+    check_change_of_decoder,
     check_every_weight,
     check_order_of_k,
     is_own,
@@ -26,21 +27,21 @@ def plan(shape, weights="int4", **options):
 
 @pytest.mark.parametrize("weights", WEIGHT_FORMATS)
 @pytest.mark.parametrize("options", [{}, {"activation": "swiglu"}, {"groups": 8}], ids=str)
-def test_few_tokens_take_one_launch(weights, options):
-    planned = plan((9, 14336, 4096), weights, **options)
+def test_a_small_batch_takes_one_launch(weights, options):
+    planned = plan((40, 14336, 4096), weights, **options)
     assert is_own(recipe_of(planned))
     assert len(planned.steps) == 1
 
 
 def test_k_is_shared_to_fill_the_chip_unless_the_call_is_reproducible():
-    assert plan((1, 4096, 14336)).steps[0].blocks >= 128
+    assert plan((40, 4096, 14336)).steps[0].blocks >= 128
     recipe = recipe_of(plan((1, 14336, 4096), reproducible=True))
     assert is_own(recipe)
     assert (recipe.split_k, recipe.stream_k) == (1, (0, 0))
 
 
 def test_a_k_that_ends_inside_a_group_takes_another_kernel():
-    assert not is_own(recipe_of(plan((1, 4096, 4544))))
+    assert not is_own(recipe_of(plan((40, 4096, 4544))))
 
 
 def _mainloops(assembly):
@@ -60,10 +61,10 @@ def _registers(first, count):
 def test_the_mainloops_are_short_and_leave_fragments_in_flight_alone():
     if lacking := nvrtc.missing("sm_90"):
         pytest.skip(lacking)
-    loops = list(_mainloops(plan((16, 14336, 4096)).assembly))
+    loops = list(_mainloops(plan((40, 14336, 4096)).assembly))
     weights_per_thread = 128
-    assert len(loops) == 3
-    assert min(map(len, loops)) <= 3.25 * weights_per_thread
+    assert len(loops) == 4
+    assert min(map(len, loops)) <= 2.25 * weights_per_thread
     assert max(map(len, loops)) <= 4 * weights_per_thread
     for body in loops:
         groups = [set()]  # the registers of A that each group in flight reads
@@ -85,12 +86,17 @@ def test_each_weight_is_what_dequantize_gives(hopper, name):
     check_every_weight(hopper, *DECODERS[name])
 
 
+@pytest.mark.parametrize("name", ["int4", "mxfp4"])
+def test_a_large_scale_changes_the_decoder(hopper, name):
+    check_change_of_decoder(hopper, name)
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_recipe(hopper, name):
     run_every_candidate(replace(LAYERS[name], device=hopper), is_own)
 
 
-@pytest.mark.parametrize("tokens", [11, 40, 300])
+@pytest.mark.parametrize("tokens", [11, 40, 75, 90, 300])
 @pytest.mark.parametrize("name", DECODERS)
 def test_every_mainloop_at_every_width(hopper, name, tokens):
     dtype, weights = DECODERS[name]

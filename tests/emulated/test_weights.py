@@ -14,9 +14,11 @@ X = random.standard_normal((2, 256)).astype("f2")
 @pytest.mark.parametrize("device", ["emulated:A100", "emulated:H100"])
 def test_reproducible_bits_are_those_of_the_decoded_weights(name, device):
     q = mc.Quantized.from_float(random.standard_normal((24, 256)), name)
-    found, dense = (
-        mc.mma(X, b, device=device, reproducible=True) for b in (q.T, q.dequantize("f16").T)
-    )
+    parts = q.to_tensors()
+    scale = parts.pop("tensor_scale").T if name == "nvfp4" else None  # which goes on the sums
+    weights = mc.Quantized.from_tensors(parts).dequantize("f16")
+    found = mc.mma(X, q.T, device=device, reproducible=True)
+    dense = mc.mma(X, weights.T, scale_b=scale, device=device, reproducible=True)
     assert found.tobytes() == dense.tobytes()
 
 
@@ -45,3 +47,12 @@ def test_a_remedy_for_weights_names_only_types_that_they_decode_to():
     assert mc.supports("bf16", weights="int4", device="T4").alternatives == ("f16",)
     with pytest.raises(TypeError, match="decoded to bf16 or f16, and `a` holds f32"):
         mc.mma(X.astype("f4"), mc.Quantized.from_float(X, "int8").T, device="cpu")
+
+
+@pytest.mark.parametrize("device", ["cpu", "emulated:H100"])
+def test_a_tensor_scale_goes_on_the_sums_unless_scale_b_does(device):
+    codes, scales = np.full((16, 32), 1.5, np.float32), np.full((16, 2), 3.0)
+    q = mc.Quantized(codes, scales, "nvfp4", tensor_scale=1.001)
+    x, options = np.eye(1, 32, dtype=np.float32), {"dtype": "bf16", "device": device}
+    assert mc.mma(x, q.T, **options)[0, 0] == np.float32(4.5) * np.float32(1.001)
+    assert mc.mma(x, q.T, scale_b=np.ones((1, 16), np.float32), **options)[0, 0] == 4.5

@@ -23,6 +23,7 @@ from matrixcore_backends.cuda.hopper import Hopper
 from matrixcore_backends.cuda.hopper.decoding import HopperDecoding
 from matrixcore_backends.cuda.hopper.grouped import HopperGrouped
 from matrixcore_backends.cuda.installation import cupy_version, missing_cupy
+from matrixcore_backends.cuda.skinny import Skinny
 
 _SIMULATED = ("sm_100", "sm_103", "sm_110")  # their tcgen05 kernels
 
@@ -41,6 +42,7 @@ class CudaBackend(GpuBackend):
         Tiny(PORTABLE),
         Direct(PORTABLE),
         Grouped(PORTABLE),
+        Skinny(),
         CudaBlockFormats(PORTABLE),
     )
     fixup = Fixup(PORTABLE)

@@ -21,6 +21,7 @@ from matrixcore.backend._toolkit import (
     Numerics,
     architecture_of,
     backend_of,
+    column_order,
     fma,
     regions,
     scales_at,
@@ -71,6 +72,9 @@ def _sums(
         a, b = _with_padded_channels(a, taps, k), _with_padded_channels(b.T, taps, k).T
     if recipe.swapped:
         a, b = b.T, a.T
+    if order := column_order(tiles):
+        padding = (0, 0), (0, len(order) - len(b))
+        a, b = np.pad(a, padding)[:, order], np.pad(b.T, padding).T[order]
 
     def factors(k: int) -> NDArray[Any]:
         found = scales_at(problem, inputs, k)

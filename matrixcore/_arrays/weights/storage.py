@@ -6,7 +6,12 @@ from typing import Any, TypeAlias
 from matrixcore._arrays.weights.floats import nearest, widened
 from matrixcore._arrays.weights.toolkit import Toolkit, held_as
 from matrixcore._dtypes import DType
-from matrixcore._gemm.quantized_format import RUN, QuantizedLayout, SectionName, interleaved
+from matrixcore._gemm.quantized_format import (
+    QuantizedLayout,
+    SectionName,
+    deinterleaved,
+    interleaved,
+)
 from matrixcore._util import ceil_div
 
 Chunk: TypeAlias = tuple[slice, slice]  # matrices, and their rows
@@ -104,11 +109,8 @@ class Storage:
 
     def _stored_codes(self, chunk: Chunk) -> Any:
         stored, layout = self._section("codes")[chunk], self.layout
-        runs = stored.reshape(*stored.shape[:2], layout.stored_k // RUN, RUN // 2, -1)
-        halves = [runs[..., 0], runs[..., -1]]
-        if layout.code.bits == 4:
-            halves = [halves[0] & 15, halves[1] >> 4]
-        return joined(self.kit.xp.concatenate(halves, -1), layout.reordered_k or layout.k)
+        codes = deinterleaved(stored, layout.code.bits, self.kit.xp)
+        return codes[..., : layout.reordered_k or layout.k]
 
     def places(self) -> Any | None:
         """Where each column is stored, indexed [matrix, 1, column], if K was reordered."""

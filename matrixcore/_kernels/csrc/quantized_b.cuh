@@ -10,14 +10,12 @@ using TileB = OperandTile<false>;
 struct DecodingCopy {
   static constexpr int kRunsAlongK = kStageK / kRunColumns;
   static constexpr int kRowsAtOnce = kThreads / kRunsAlongK, kRuns = kTileN / kRowsAtOnce;
-  static constexpr bool kHasFactor = kCode == kE2M1;  // as nvfp4 does
   static_assert(TileB::k_major && kElementBytes == 2 && kTileN % kRowsAtOnce == 0, "uneven copy");
 
   const WeightParams& weights;
   const char* matrix;
   int k, k_end;
   int rows[kRuns];
-  float factors[kRuns];
   CodeRun<Type(kCode), u32> held[kRuns];
 
   static DEVICE u32 line(int run) { return u32(thread_index()) / kRunsAlongK + run * kRowsAtOnce; }
@@ -29,7 +27,6 @@ struct DecodingCopy {
     UNROLL for (int i = 0; i < kRuns; ++i) {
       const PairedColumn paired(params, work, line(i));
       rows[i] = paired.left > 0 ? paired.column : 0;  // whose sums are not stored
-      factors[i] = kHasFactor ? factor_of_row(weights, matrix, rows[i]) : 1;
     }
     request();
   }
@@ -45,7 +42,7 @@ struct DecodingCopy {
   DEVICE void land(char* tile) {
     UNROLL for (int i = 0; i < kRuns; ++i) {
       const float found = held[i].scale(weights, rows[i]), scale = k < k_end ? found : 0;
-      const auto pairs = held[i].decode<kHasFactor>(weights, scale, factors[i], kIsF16);
+      const auto pairs = held[i].decode(weights, scale, kIsF16);
       const auto chunks = bit_cast<Vector<Chunk, 2>>(pairs);
       place_chunk<TileB>(tile, line(i), depth(), chunks.at[0]);
       place_chunk<TileB>(tile, line(i), depth() + 8, chunks.at[1]);

@@ -22,10 +22,6 @@ DEVICE float widened_scale(u32 top_aligned, const ScaleFormat& format) {
   return (bits & 0x7fffffff) < format.first_special ? finite : special;
 }
 
-DEVICE float factor_of_row(const WeightParams& w, const char* matrix, u32 row) {
-  return w.factors ? load<float>(matrix + w.factors + u64(row) * 4) : 1.0f;
-}
-
 // What one run needs from memory. Nothing is converted until `decode`, so the loads stay in flight.
 // `Offset` must hold the matrix's size in bytes.
 template <Type kCode, class Offset> struct CodeRun {
@@ -66,14 +62,13 @@ template <Type kCode, class Offset> struct CodeRun {
   }
 
   // The weights in the order of their columns, as pairs of f16 or bf16.
-  template <bool kHasFactor>
-  DEVICE Vector<u32, 8> decode(const WeightParams& w, float scale, float factor,
-                               bool is_f16) const {
+  DEVICE Vector<u32, 8> decode(const WeightParams& w, float scale, bool is_f16,
+                               float factor = 1) const {
     const int zero = kIsInteger && w.zeros ? stored_zero : 1 << (kBits - 1);
     float weights[kRunColumns];
     UNROLL for (int place = 0; place < kRunColumns; ++place) {
-      const float scaled = multiply(code(place, w.unit_exponent, zero), scale);
-      weights[place / 2 + place % 2 * 8] = kHasFactor ? multiply(scaled, factor) : scaled;
+      const int i = place / 2, column = kBits == 4 ? i / 4 * 4 + i % 2 * 2 + i / 2 % 2 : i;
+      weights[column + place % 2 * 8] = multiply(code(place, w.unit_exponent, zero), scale) * factor;
     }
     Vector<u32, 8> pairs;
     UNROLL for (int i = 0; i < 8; ++i)

@@ -18,6 +18,7 @@ from matrixcore._tools.bench.models_suite import Llama
 from matrixcore._tools.bench.results import JobResult
 
 _TURNS = 5
+_TRAINING_TURNS, _TRAINING_WARMUP = 31, 10  # PyTorch's allocator takes some steps to settle
 _CACHED_TOKENS = 256
 _ROUGH_STEP_SECONDS = 2e-3
 
@@ -30,17 +31,19 @@ def _model(sizes: Llama, gpu: Any, dtype: Any) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
 
 
-def by_the_clock(steps: list[Callable[[], object]]) -> list[list[float]]:
+def by_the_clock(
+    steps: list[Callable[[], object]], turns: int = _TURNS, warmup: int = 1
+) -> list[list[float]]:
     """Each step's seconds in each turn, the host's time included."""
     found: list[list[float]] = [[] for _ in steps]
-    for turn in range(_TURNS + 1):
+    for turn in range(warmup + turns):
         for index in range(len(steps))[:: 1 if turn % 2 else -1]:
             torch.cuda.synchronize()
             start = time.perf_counter()
             steps[index]()
             torch.cuda.synchronize()
             found[index].append(time.perf_counter() - start)
-    return [each[1:] for each in found]
+    return [each[warmup:] for each in found]
 
 
 def _generation(model: Any, prompt: Any) -> Callable[[], object]:
@@ -125,7 +128,8 @@ def run_job(device: Device, name: str, convert: Callable[..., Any], fallback: bo
 
     models, count = (converted, original), tokens.numel()
     if trains:
-        ours, theirs = by_the_clock([_training_step(each, tokens) for each in models])
+        updates = [_training_step(each, tokens) for each in models]
+        ours, theirs = by_the_clock(updates, _TRAINING_TURNS, _TRAINING_WARMUP)
     elif how == "eager":
         ours, theirs = by_the_clock([_generation(each, tokens) for each in models])
         count = models_suite.NEW_TOKENS

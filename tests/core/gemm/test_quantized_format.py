@@ -16,7 +16,7 @@ from matrixcore._gemm.quantized_format import (
 def test_a_run_of_columns_is_interleaved():
     codes, one = np.arange(16, dtype="u1")[None], np.ones((1, 1))
     narrow, wide = (QuantizedLayout(x, 1, 16, None, DType.F32) for x in ("int4", "int8"))
-    assert bytes(encode(narrow, {"codes": codes, "scales": one})[:8]).hex() == "8091a2b3c4d5e6f7"
+    assert bytes(encode(narrow, {"codes": codes, "scales": one})[:8]).hex() == "80a291b3c4e6d5f7"
     assert encode(wide, {"codes": codes, "scales": one})[:6].tolist() == [0, 8, 1, 9, 2, 10]
 
 

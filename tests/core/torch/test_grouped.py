@@ -120,7 +120,10 @@ QUANTIZED_CALLS = {
 @pytest.mark.parametrize("case", QUANTIZED_CALLS)
 def test_gradients_pass_quantised_weights_as_they_do_their_values(case, format):
     weights, shape, operands = QUANTIZED_CALLS[case]
-    q = mc.Quantized.from_float(normal(*weights, grad=False), format)
+    floats = normal(*weights, grad=False).clamp(-5, 5)
+    # nvfp4's tensor scale is then a power of two, and gives the same on the sums as on the weights.
+    floats[..., 0, 0] = 6 * 448 / 512
+    q = mc.Quantized.from_float(floats, format)
 
     def ours(x, c):
         return mc.mma(*operands(x, q), c, dtype="bf16")

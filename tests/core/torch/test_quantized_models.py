@@ -70,6 +70,9 @@ def routed(experts, x, shares, *_):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_converted_model_is_the_float_model_of_its_decoded_weights(format):
     model = mlp()
+    # nvfp4's tensor scale is then a power of two, and gives the same on the sums as on the weights.
+    for layer in model[::2]:
+        layer.weight.data.clamp_(-0.3, 0.3)[0, 0] = 6 * 448 / 2**13
     twin = copy.deepcopy(model)
     report = convert(model, weights=format)
     assert report.replaced == {"0": "Linear", "2": "Conv1D"}

@@ -33,8 +33,8 @@ inline char* __cvta_shared_to_generic(u32 at) {
   return dynamic_shared + at % (1 << kRankShift) - kReservedShared;
 }
 
-template <class T> T __shfl_sync(u32, T own, int lane) {
-  const T found = *static_cast<const T*>(simulate_exchange(&own)[lane]);
+template <class T> T __shfl_sync(u32, T own, int lane, u32 width = 32) {
+  const T found = *static_cast<const T*>(simulate_exchange(&own)[threadIdx.x % 32 / width * width + lane]);
   simulate_warp_barrier();
   return found;
 }
@@ -58,6 +58,7 @@ namespace ptx {
 inline u64 globaltimer() { return simulate_clock(); }
 inline void mov_u64(u64& to, u64 from) { to = from; }
 template <class T> void mov_b32(T& to, T from) { to = from; }
+inline void mov_b32(u32& to, u16 low, u16 high) { to = low | high << 16; }
 inline void mov_u32(u32& to, u32 from) { to = from; }
 inline Index tid() { return threadIdx; }
 inline void setp_lt_u32(bool& p, u32 a, u32 b) { p = a < b; }
@@ -131,6 +132,7 @@ inline void griddepcontrol_wait() {}
 inline void griddepcontrol_launch_dependents() {}
 inline void prefetch_tensormap(...) {}
 inline void prefetch_global_L1(...) {}
+inline void prefetch_global_L2(...) {}
 inline void setmaxnreg_dec_sync_aligned_u32(u32) {}
 inline void setmaxnreg_inc_sync_aligned_u32(u32) {}
 inline void cp_async_bulk_prefetch_tensor_4d_L2_global(...) {}
@@ -171,6 +173,7 @@ template <class... T> void st_shared_v4_f32(u32 at, T... x) { store_words(at, x.
 inline void ld_global_cg_v4_b32(u32& a, u32& b, u32& c, u32& d, const void* at) {
   load_words(at, a, b, c, d);
 }
+template <class... T> void ld_global_L1_no_allocate_L2_256B_v4_b32(T&... x) { ld_global_cg_v4_b32(x...); }
 inline void st_release_gpu_global_u64(u64* at, u64 value) { *at = value; }
 // Clusters run in order, so a loop that waits for a later one hangs.
 inline void ld_acquire_gpu_global_u64(u64& to, const u64* at) {
@@ -196,6 +199,30 @@ inline void cp_async_cg_shared_global_L2_128B(u32 to, const void* from, u32 size
 }
 inline void cp_async_commit_group() {}
 inline void cp_async_wait_group(u32) {}
+
+// Each sum is exact, or nearly, and is rounded once. The accumulators come twice, as D and as C.
+template <bool kIsF16, class... T> void mma_m16n8k16(float& d0, float& d1, float& d2, float& d3, T... x) {
+  const u32 own[] = {__builtin_bit_cast(u32, x)...}, lane = threadIdx.x % 32;
+  const void* const* lanes = simulate_exchange(own);
+  auto value = [&](u32 line, u32 k, u32 word) -> double {
+    const u16 bits = static_cast<const u32*>(lanes[4 * line + k % 8 / 2])[word] >> k % 2 * 16;
+    return kIsF16 ? float(__builtin_bit_cast(_Float16, bits)) : __builtin_bit_cast(float, bits << 16);
+  };
+  float* const sums[] = {&d0, &d1, &d2, &d3};
+  for (u32 i = 0; i < 4; ++i) {
+    double sum = *sums[i];
+    for (u32 k = 0; k < 16; ++k)
+      sum += value(lane / 4, k, k / 8 * 2 + i / 2) * value(lane % 4 * 2 + i % 2, k, 4 + k / 8);
+    *sums[i] = sum;
+  }
+  simulate_warp_barrier();
+}
+template <class... T> void mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32(T&... x) {
+  mma_m16n8k16<true>(x...);
+}
+template <class... T> void mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32(T&... x) {
+  mma_m16n8k16<false>(x...);
+}
 
 // Lane 8i + r gives the address of row r of matrix i, and lane 4r + c has columns 2c and 2c + 1.
 inline void store_matrices(bool transposes, u32 address, u32 a, u32 b, u32 c, u32 d) {

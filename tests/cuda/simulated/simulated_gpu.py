@@ -1,4 +1,4 @@
-"""An H100 or a B200 whose asynchronous MMAs, and the passes around them, run in the simulator."""
+"""An H100 or a B200 whose own kernels, and the passes around them, run in the simulator."""
 
 import ctypes
 import struct
@@ -25,7 +25,7 @@ HOPPER_LAGGARDS = (
     *LAGGARDS[:3],
     *(f"{x} {n}" for x in ("producer", "first", "second") for n in range(4)),
 )
-_ASYNCHRONOUS = ("wgmma", "tcgen05")
+_SIMULATED = ("wgmma", "tcgen05", "skinny")
 _ELEMENT_BYTES = {0: 1, 1: 2, 2: 4, 11: 4}  # by CUtensorMapDataType
 _SMS = {"B200": 3, "H100": 4}  # so that a CTA has several tiles
 
@@ -54,12 +54,12 @@ class _Runtime(HostRuntime):
         self._gpu = gpu
 
     def compute(self, problem, recipe, inputs):
-        """For the older instructions, which the simulator lacks."""
+        """For the portable kernels, whose instructions the simulator lacks."""
         return apply_epilogue(problem, reference_product(problem, inputs), inputs)
 
     def load(self, problem, recipe, schedule):
         self._gpu.loaded.append(recipe)
-        if not recipe.kernel.startswith(_ASYNCHRONOUS):
+        if not recipe.kernel.startswith(_SIMULATED):
             return super().load(problem, recipe, schedule)
 
         def run(at, workspace, alpha, beta, stream):
@@ -119,7 +119,7 @@ class SimulatedGpu:
 
     def launch(self, step, bindings):
         source = step.kernel.source
-        if any(each in step.kernel.name for each in _ASYNCHRONOUS):
+        if any(each in step.kernel.name for each in _SIMULATED):
             ctypes.c_uint.in_dll(self._sm, "issued_count").value = 0
             if self.mistake:
                 assert source.count(self.mistake[0]) == 1, "the kernel's source has changed"

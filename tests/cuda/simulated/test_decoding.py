@@ -13,6 +13,7 @@ from tests.cuda.decoding_cases import (
     DECODERS,
     KERNEL,
     LAYERS,
+    check_change_of_decoder,
     check_every_weight,
     check_order_of_k,
     is_own,
@@ -62,7 +63,7 @@ MISTAKES = {
     "fragments written early": (("wgmma_wait<1>();", "wgmma_wait<2>();"), "loads", "register of A"),
     "a stage released early": (
         (
-            "if (!i && !skipped && done) mbarrier_arrive(in_use);",
+            "if (!i && !skipped && in_use) mbarrier_arrive(in_use);",
             "if (!i) mbarrier_arrive(pipeline.empty());",
         ),
         *("second 2", f"{WRONG}|hangs"),
@@ -94,3 +95,8 @@ def test_reproducible_calls_have_the_bits_of_the_dense_kernel(h100, activation):
 @pytest.mark.parametrize("activation", [exhaustive(None), "swiglu"])
 def test_the_emulator_follows_its_order_of_k(h100, activation):
     check_order_of_k(mc.device("cuda"), activation)
+
+
+@pytest.mark.parametrize("name", ["int4", exhaustive("mxfp4")])
+def test_a_large_scale_changes_the_decoder(h100, name):
+    check_change_of_decoder(mc.device("cuda"), name)

@@ -3,6 +3,7 @@
 // Two consumers share a tile of 256 rows, or a CTA has one, 128 rows and half an SM. The epilogue is
 // the grouped kernel's.
 #include "generated.cuh"
+#include "sm90_decoded_tile.cuh"
 #include "sm90_decoding_producer.cuh"
 #include "sm90_group_epilogue.cuh"
 #include "sm90_stream_k.cuh"
@@ -57,20 +58,7 @@ DEVICE void consume(const Params& params, const Cluster& cluster, Pipeline pipel
   for (LayerQueue queue(params, cluster); queue.has_work();) {
     const GroupTile work = queue.take();
     Rows acc[2] = {};
-    if (work.stages) {
-      const u32 thread = fresh_thread_index();
-      DecodingMainloop mainloop = {
-          params, pipeline, work.stages,
-          {{params, consumer, 0, thread}, {params, consumer, 1, thread}}, {},
-          0x1100 + thread % 4 * 0x2222};
-      UNROLL for (int i = 0; i < 4 && kCode == kE2M1; ++i) {
-        const int row = row_of_box(params, cluster.row(work), 2 * consumer + i / 2) +
-                        thread / kLanes % 4 * 16 + thread % kLanes / 4 + i % 2 * 8;
-        mainloop.factors[i / 2][i % 2] = factor_of_row(
-            params.weights, matrix_at(params.matrices, 0, work.inner), smaller(row, params.epilogue.m - 1));
-      }
-      mainloop.run(acc);
-    }
+    if (work.stages) DecodedTile{params, pipeline, work.stages, consumer}.run(acc);
     finish_tile(acc, params, work, staging_offset);
   }
   if (fresh_thread_index() % kLanes == 0) tma_store_wait<0>();

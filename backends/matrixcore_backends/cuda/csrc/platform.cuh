@@ -22,6 +22,11 @@ using i64 = long long;
 constexpr int kLanes = 32;
 
 DEVICE int thread_index() { return threadIdx.x; }
+DEVICE u32 fresh_thread_index() {
+  u32 index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
 DEVICE u32 block_index() { return blockIdx.x; }
 DEVICE u32 block_count() { return gridDim.x; }
 // The shuffle tells the compiler that all lanes agree, so it can use a uniform register.
@@ -30,14 +35,19 @@ DEVICE int warp_index() { return __shfl_sync(0xffffffff, threadIdx.x / kLanes, 0
 DEVICE void block_barrier() { __syncthreads(); }
 DEVICE void warp_barrier() { __syncwarp(); }
 
-// Programmatic dependent launch (PDL): a kernel overlaps the end of the one before. Each calls this
-// before it touches global memory, and so lets the next one start in turn.
-DEVICE void pdl_wait() {
+// Programmatic dependent launch (PDL): a kernel overlaps the end of the one before. Each waits before
+// it touches global memory, and then lets the next one start in turn.
+DEVICE void pdl_wait_only() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+DEVICE void pdl_launch_next() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
+DEVICE void pdl_wait() { pdl_wait_only(), pdl_launch_next(); }
 
 DEVICE char* shared_memory() {
   extern __shared__ __align__(1024) char dynamic_shared[];

@@ -1,16 +1,14 @@
 // The mainloop that decodes wgmma's A in registers. A step is two runs of 16 for each of a
 // consumer's two blocks, and is decoded while the step before it multiplies.
-#include "sm90_decoders.cuh"
+#include "decoders.cuh"
 #include "sm90_pipeline.cuh"
-#include "tensor_ref.cuh"
 
 // A stage has the tokens in boxes of 64 of K; 64 bytes of each row's codes, with the 64-byte
 // swizzle; and then the scales and zero points of the tile's halves, group by group.
 constexpr int kCodeRowBytes = 64, kStageRuns = kCodeRowBytes * 8 / kCodeBits / kRunColumns;
 constexpr int kStageColumns = kStageRuns * kRunColumns, kTokenBoxes = kStageColumns / kStageK;
-constexpr int kZeroBytes = kCodeBits / 4;
-// The assembler gives each step of a loop its own fragments, and the widest tile has room for two.
-constexpr int kUnrolledSteps = kTileN > 64 ? 2 : kStageRuns / 2;
+// The assembler gives each step of a loop its own fragments, and the widest tiles have room for two.
+constexpr int kUnrolledSteps = kTileN > 80 ? 2 : kStageRuns / 2;
 
 // Where a thread's first row of a block lies in a stage. Its other is 8 rows further.
 struct BlockPlaces {
@@ -34,8 +32,15 @@ struct DecodingMainloop {
   Pipeline& pipeline;
   int stages;
   BlockPlaces places[2];
-  float factors[2][2];
   u32 selector;  // of this lane's two bytes among a 4-bit run's eight
+  u32 checked_scales;
+
+  DEVICE DecodingMainloop(const Params& given, Pipeline& ring, int count, int consumer, u32 thread)
+      : params(given), pipeline(ring), stages(count),
+        places{{params, consumer, 0, thread}, {params, consumer, 1, thread}},
+        selector(0x2200 + thread % 2 * 0x1111 + thread / 2 % 2 * 0x4444),
+        checked_scales(BlockPlaces(params, consumer, thread / 16 % 2, 0).scale +
+                       (kCode == kU4 ? thread % 16 * 8 : thread / 4 % 4 * kScaleBoxRows + thread % 4 * 16)) {}
 
   // This lane's codes of one row, for both runs of a step.
   using Codes = Vector<u32, 2>;
@@ -46,15 +51,14 @@ struct DecodingMainloop {
     return {picked_bytes(all.at[0], all.at[1], selector), picked_bytes(all.at[2], all.at[3], selector)};
   }
 
-  template <class Decoder>
-  DEVICE ScaleSource source(const char* stage, int block, int half, int run) const {
-    const StageParams& own = params.stage;
-    // Only the formats of e2m1 fix their groups.
-    const u32 group = kCode != kE2M1 ? run >> own.group_runs_log2 : run >> !kSame<Decoder, E4m3Scale>;
-    const u32 size = Decoder::kScaleBytes ? Decoder::kScaleBytes : own.scales.size;
-    const char *scales = stage + places[block].scale, *zeros = stage + places[block].zero;
-    return {params.weights, scales + group * kScaleBoxRows * size + 8 * half * size,
-            zeros + group * kScaleBoxRows * kZeroBytes + 8 * half * kZeroBytes, factors[block][half]};
+  template <int kScaleBytes>
+  DEVICE StoredScale stored_scale(const char* stage, int block, int half, u32 group) const {
+    const u32 size = kScaleBytes ? kScaleBytes : params.stage.scales.size, line = group * kScaleBoxRows + 8 * half;
+    const char *scale = stage + places[block].scale + line * size, *zero = stage + places[block].zero + line * kZeroBytes;
+    const u32 zero_point = kIsInteger && params.weights.zeros ? load<Unsigned<kZeroBytes>>(zero) : kUsualZero;
+    if constexpr (kScaleBytes) return {load<Unsigned<kScaleBytes>>(scale), zero_point};
+    const u32 byte = thread_index() / 4 * size % 4;  // rows 8 apart have the same
+    return {load<u32>(scale - byte) << (4 - size - byte) * 8, zero_point};
   }
 
   template <class Decoder> struct Row {
@@ -63,16 +67,40 @@ struct DecodingMainloop {
   };
 
   template <class Decoder, int kScaleRuns>
-  DEVICE void fetch(Row<Decoder> (&rows)[4], const char* stage, int skipped, int step) const {
+  DEVICE void fetch(Row<Decoder> (&rows)[4], u32 (&raised)[2], const char* stage, int skipped, int step) const {
     UNROLL for (int row = 0; row < 4; ++row) {
-      rows[row].codes = codes(stage, row / 2, row % 2, skipped + step);
+      const int block = row / 2, half = row % 2;
+      rows[row].codes = codes(stage, block, half, skipped + step);
       UNROLL for (int i = 0; i < 2; ++i) {
-        const int run = 2 * step + i;
+        const int run = 2 * step + i, in_stage = 2 * skipped + run;
         Decoder& decoder = rows[row].decoders[i];
-        if (run % kScaleRuns) decoder = rows[row].decoders[1 - i];
-        else decoder.fetch(source<Decoder>(stage, row / 2, row % 2, 2 * skipped + run));
+        if constexpr (kSame<Decoder, RaisedE4m3Scale>) {
+          // Four lanes have the same rows, so each converts the scales of one run in four.
+          if (half) continue;
+          auto own = [&](int of) { return stored_scale<1>(stage, block, of, in_stage + thread_index() % 4).bits; };
+          if (run % 4 == 0) raised[block] = Decoder::raised(own(0) + (own(1) << 16));
+          const u32 both = __shfl_sync(0xffffffff, raised[block], run % 4, 4);
+          decoder.take(both, 0), rows[row + 1].decoders[i].take(both, 1);
+        } else if (run % kScaleRuns) {
+          decoder = rows[row].decoders[1 - i];
+        } else {
+          // Only the formats of e2m1 fix their groups.
+          const u32 group = kCode == kE2M1 ? in_stage / kScaleRuns : in_stage >> params.stage.group_runs_log2;
+          decoder.set(stored_scale<Decoder::kScaleBytes>(stage, block, half, group), params.weights.scale);
+        }
       }
     }
+  }
+
+  // Among all of a consumer's scales, so that its warps find the same. Each half of a warp looks at
+  // a block's: four groups of e8m0, or one of bf16.
+  template <class Decoder> DEVICE bool has_misfit(const char* stage) const {
+    u32 misfits = 0;
+    if constexpr (kHasMisfits<Decoder>) {
+      const auto words = load<Vector<u32, 4 / Decoder::kScaleBytes>>(stage + checked_scales);
+      UNROLL for (u32 word : words.at) misfits |= Decoder::misfits(word);
+    }
+    return kHasMisfits<Decoder> && !__all_sync(0xffffffff, !misfits);
   }
 
   template <class Decoder> static DEVICE void decode(Fragments& a, const Row<Decoder> (&rows)[4]) {
@@ -95,58 +123,33 @@ struct DecodingMainloop {
     wgmma_commit();
   }
 
-  // A scale serves at least `kScaleRuns` runs.
-  template <class Decoder, int kScaleRuns> DEVICE void run_with(Rows (&acc)[2]) const {
+  // A scale serves at least `kScaleRuns` runs. It leaves `done` at the first stage that the decoder
+  // cannot take.
+  template <class Decoder, int kScaleRuns> DEVICE void run(Rows (&acc)[2], int& done) const {
     Fragments a[2];
     Row<Decoder> rows[4];
     const u32 first = ((pipeline.base & 0x3ffff) + params.cta.stages_at) / 16;
-    u32 in_use = 0;
-    __builtin_assume(stages > 0);
-    NO_UNROLL for (int done = 0; done < stages; ++done, pipeline.advance()) {
+    u32 raised[2], in_use = 0;
+    __builtin_assume(done < stages);
+    NO_UNROLL for (; done < stages; ++done, pipeline.advance()) {
       mbarrier_wait(pipeline.full(), pipeline.phase);
       const char* const stage = static_cast<char*>(__cvta_shared_to_generic(pipeline.a()));
+      if (has_misfit<Decoder>(stage)) break;
       NO_UNROLL for (int skipped = 0; skipped < kStageRuns / 2; skipped += kUnrolledSteps) {
-        fetch<Decoder, kScaleRuns>(rows, stage, skipped, 0);
+        fetch<Decoder, kScaleRuns>(rows, raised, stage, skipped, 0);
         UNROLL for (int i = 0; i < kUnrolledSteps; ++i) {
           decode(a[i % 2], rows);
           // No load moves up past a wait for wgmma.
-          if (i + 1 < kUnrolledSteps) fetch<Decoder, kScaleRuns>(rows, stage, skipped, i + 1);
+          if (i + 1 < kUnrolledSteps) fetch<Decoder, kScaleRuns>(rows, raised, stage, skipped, i + 1);
           issue(acc, a[i % 2], first + pipeline.offset, skipped, i, done || skipped || i);
           wgmma_wait<1>();
           // Each lane says that it has read the stage, as racecheck asks.
-          if (!i && !skipped && done) mbarrier_arrive(in_use);
+          if (!i && !skipped && in_use) mbarrier_arrive(in_use);
         }
       }
       in_use = pipeline.empty();
     }
     wgmma_wait<0>();
-    mbarrier_arrive(in_use);
-  }
-
-  DEVICE void run_for_scales(Rows (&acc)[2]) const {
-    const int scale = params.stage.scale_type;
-    const bool has_one_group = 1 << params.stage.group_runs_log2 == kStageRuns;
-    if constexpr (kCode == kU4) {
-      if constexpr (kOperandType == kBF16 && kTileN <= 64) {  // the widest tile would spill
-        if (scale == kF16) return run_with<F16Scale, kStageRuns>(acc);
-      }
-      if (has_one_group) run_with<OwnScale, kStageRuns>(acc);
-      else run_with<OwnScale, 2>(acc);
-    } else if constexpr (kCode == kE2M1) {
-      if (scale == kE4M3) run_with<E4m3Scale, 1>(acc);
-      else run_with<Either<kOperandType == kBF16, E8m0Scale, WideScale<false>>, 2>(acc);
-    } else {
-      if (scale == kF32 && has_one_group) run_with<WideScale<true>, kStageRuns>(acc);
-      else run_with<WideScale<false>, 2>(acc);
-    }
-  }
-
-  // All the mainloops share one set of accumulators, or the assembler keeps registers for each.
-  DEVICE void run(Rows (&result)[2]) const {
-    Rows acc[2] = {};
-    UNROLL for (Rows& block : acc) fence_operand<Instruction::d_words>(block);
-    run_for_scales(acc);
-    UNROLL for (int block = 0; block < 2; ++block)
-      UNROLL for (int i = 0; i < Instruction::d_words; ++i) take_operand(result[block][i], acc[block][i]);
+    if (in_use) mbarrier_arrive(in_use);
   }
 };

@@ -80,6 +80,7 @@ DEVICE void store_in_subtiles(const Rows (&acc)[2], const Params& params, const 
               acc[block][first / 2 + i];
     }
     warp_barrier();
+    lane = fresh_thread_index() % kLanes;  // or what follows from it is held beside the accumulators
     if (params.is_gated)
       write_gated_subtile<kTotalType>(e, to, staged, work.token + skipped, 2 * rows[0], lane);
     NO_UNROLL for (int block = 0; block < 2 && !params.is_gated; ++block)

@@ -44,12 +44,6 @@ DEVICE void named_barrier_arrive(int name, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
-DEVICE u32 fresh_thread_index() {
-  u32 index;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-  return index;
-}
-
 // True in one lane of the warp, and always the same one.
 DEVICE bool elect_one() {
   u32 elected;

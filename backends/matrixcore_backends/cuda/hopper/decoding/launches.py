@@ -10,7 +10,6 @@ from matrixcore.backend._toolkit import (
     Divisor,
     EpilogueParams,
     SectionName,
-    TensorRef,
     WeightParams,
     grouped_description,
 )
@@ -68,6 +67,7 @@ def _stage_params(layout: QuantizedLayout, tiles: TileSchedule, stage: Stage) ->
     return StageParams(
         *(stage.scales, stage.zeros, TYPE_CODES[layout.scale], runs.bit_length() - 1),
         *(stage.weight_bytes, token_bytes, tile.n * STAGE_BYTES, launches.EVICT_NORMALLY),
+        tiles.gemm.reproducible,
     )
 
 
@@ -88,7 +88,7 @@ def launch(arch: Architecture, tiles: TileSchedule, epilogue: EpilogueParams) ->
     tokens = TensorMapSpec.of(gemm.b.transposed(), gemm.batch, STAGE_BYTES, min(tile.n, gemm.n))
     values = launches.common_params(tiles, cta, epilogue, ((codes, scales), (tokens, zeros)))
     values += grouped.own_params(tiles, epilogue)
-    values += WeightParams.of(layout), TensorRef.of(gemm.a), _stage_params(layout, tiles, stage)
+    values += WeightParams.of(layout), _stage_params(layout, tiles, stage)
     ctas = min(tiles.sms, tiles.work_tiles) if gemm.groups else tiles.ctas
     warpgroups = 2 * tile.warps_m if may_run_single(row.shape[1]) else 1 + tile.warps_m
     grid = ctas, warpgroups * _WARPGROUP_THREADS, shared_bytes, 1

@@ -48,11 +48,11 @@ def serves(row: Instruction) -> bool:
 
 
 def _has_decoder(layout: QuantizedLayout, operand: DType) -> bool:
-    """Whether sm90_decoding_mainloop.cuh has a loop for such scales."""
+    """Whether sm90_decoded_tile.cuh has a loop for such scales."""
     span = columns_per_scale(layout)
     if layout.format == "nvfp4":
         return True
-    if span < _STEP_COLUMNS or layout.has_factors:
+    if span < _STEP_COLUMNS:
         return False
     if layout.code is not DType.U4 or layout.scale is operand:
         return True
@@ -79,15 +79,16 @@ def tile_schedule(problem: Problem, recipe: Recipe, sms: int) -> TileSchedule:
 
 
 def _widths(problem: Problem, layout: QuantizedLayout, operand: DType) -> list[int]:
-    """The narrowest that holds the tokens, and the one below. Groups are uneven."""
+    """The narrowest for the fewest tiles of tokens, and for twice as many. Groups are uneven."""
     tokens = problem.m
     if problem.groups:
         tokens = min(tokens, 2 * ceil_div(tokens, max(1, problem.count)))
     # The widest kernel lacks the loop for int4 with scales of another type.
     is_mixed = layout.code is DType.U4 and layout.scale is not operand
     every = WIDTHS[:-1] if is_mixed else widths_for(layout.code)
-    enough = next((x for x in every if x >= tokens), every[-1])
-    return [x for x in every if x in (enough, enough // 2)]
+    fewest = ceil_div(tokens, every[-1])
+    shares = (ceil_div(tokens, count) for count in (fewest, 2 * fewest))
+    return sorted({next(x for x in every if x >= share) for share in shares})
 
 
 def _stream_k_choices(problem: Problem, tile: Tile, sms: int) -> set[tuple[int, int]]:

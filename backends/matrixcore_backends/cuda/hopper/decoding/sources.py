@@ -10,7 +10,6 @@ from matrixcore.backend._toolkit import (
     I64,
     STAGE_BYTES,
     U32,
-    TensorRef,
     WeightParams,
     assemble,
     constants,
@@ -25,7 +24,7 @@ from matrixcore_backends.cuda.hopper.decoding.stages import (
 from matrixcore_backends.cuda.hopper.grouped import GroupedWgmmaParams
 from matrixcore_backends.cuda.hopper.shared_memory import STAGING_AT
 
-WIDTHS = (16, 32, 64, 128)  # of the instruction
+WIDTHS = (16, 32, 48, 64, 80, 96, 128)  # of the instruction
 _USED = ("kKMajorA", "kKMajorB", "kFuses", "kMayHalve", "kMayStream", "kMayTranspose")
 _UNUSED = ("kPromotes", "kBlockScaled", "kIsSparse")
 
@@ -40,12 +39,12 @@ class StageParams:
     token_bytes: U32
     token_box_room: U32
     scale_policy: I64
+    is_reproducible: I32
 
 
 @dataclass(frozen=True)
 class DecodingParams(GroupedWgmmaParams):
     weights: WeightParams
-    matrices: TensorRef
     stage: StageParams
 
 
