@@ -37,7 +37,7 @@ KERNELS = {
     "wgmma-decoding": (FITTED_DECODING, decoding_times),
     "skinny": (FITTED_SKINNY, skinny_times),
 }
-HOPELESS = 2  # a candidate predicted to be this many times slower than the pick is left out
+HOPELESS = 1.6  # a candidate predicted to be this many times slower than the pick is left out
 MOST_ERROR = 2**-8
 ROUNDS, GRAPH_SECONDS = 5, 3e-4
 

@@ -174,38 +174,35 @@ class DirectConstants:
 class DecodingConstants:
     """Those of Hopper's kernel for quantised weights, fitted by benchmarks/weight_kernels.py."""
 
-    launch_microseconds: float = 3.02
-    stage_overlap: float = 1.76
-    issued_per_clock: float = 106  # instructions of an SM's threads, with two consumers on it
-    lone_issued_per_clock: float = 88.6
-    waiting_instructions: float = 0.79  # what a weight's waits cost, in instructions
-    loaded_bytes_per_clock: float = 275  # from L2, while all SMs load
-    mma_efficiency: float = 0.807
-    memory_efficiency: float = 0.827
-    tile_clocks: float = 628
-    tma_store_clocks: float = 0.0207  # for each output
+    launch_microseconds: float = 2.52
+    stage_overlap: float = 2.08
+    issued_per_clock: float = 117  # instructions of an SM's threads, with two consumers on it
+    lone_issued_per_clock: float = 94.7
+    waiting_instructions: float = 1.92  # what a weight's waits cost, in instructions
+    loaded_bytes_per_clock: float = 373  # from L2, while all SMs load
+    mma_efficiency: float = 0.854
+    memory_efficiency: float = 0.805
+    tile_clocks: float = 324
+    tma_store_clocks: float = 0.00867  # for each output
     direct_store_clocks: float = 0.4
-    fixup_clocks: float = 2760
-    skewed_fixup_clocks: float = 3010  # where ranges of K cross from tile to tile
-    partial_clocks: float = 0.0523
+    fixup_clocks: float = 2990
+    skewed_fixup_clocks: float = 2320  # where ranges of K cross from tile to tile
+    partial_clocks: float = 0.0749
 
 
 @dataclass(frozen=True)
 class SkinnyConstants:
     """Those of the kernel for a few tokens, fitted by the same script."""
 
-    launch_microseconds: float = 1.8
-    step_overlap: float = 3
-    kernel_overlap: float = 4
-    issued_per_clock: float = 130
-    mma_efficiency: float = 0.7
-    step_clocks: float = 20  # that L1 takes for a warp's weights
+    launch_microseconds: float = 1.34
+    kernel_overlap: float = 4.06
+    issued_per_clock: float = 163
+    mma_efficiency: float = 0.379
     l1_bytes_per_clock: float = 64
-    turn_clocks: float = 1200  # of a warp's wait for its weights
-    memory_efficiency: float = 0.88
-    l2_byte_share: float = 0.25  # of the time that a byte takes from memory
-    tile_clocks: float = 800
-    output_clocks: float = 0.3
+    turn_clocks: float = 736  # of a warp's wait for its weights
+    memory_efficiency: float = 0.949
+    l2_byte_share: float = 0.217  # of the time that a byte takes from memory
+    tile_clocks: float = 2680
 
 
 FITTED = Constants()

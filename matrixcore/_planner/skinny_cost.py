@@ -17,14 +17,13 @@ def skinny_times(machine: Machine, tiles: TileSchedule, fitted: SkinnyConstants)
     weights = 16 * tile.k
     mma = 2 * weights * tile.n / machine.rate(tiles.recipe.instruction) / fitted.mma_efficiency
     issuing = weights * INSTRUCTIONS[layout.format] / fitted.issued_per_clock + mma
-    reading = fitted.step_clocks + 2 * tokens * tile.k / fitted.l1_bytes_per_clock
+    reading = 2 * tokens * tile.k / fitted.l1_bytes_per_clock
     waiting = rounds * ceil_div(tiles.k_blocks, tile.warps_k) * fitted.turn_clocks
-    compute = norm(fitted.step_overlap, steps * issuing, steps * reading, waiting) / machine.hertz
+    compute = max(steps * issuing, steps * reading, waiting) / machine.hertz
 
     # Every CTA fetches its tokens from L2, and weights that are read again come from there too.
     rereads = (tiles.tiles_n - 1) * layout.matrix_bytes
     from_l2 = (2 * tiles.work_tiles * tokens * gemm.k + rereads) * fitted.l2_byte_share
     memory = (layout.matrix_bytes / fitted.memory_efficiency + from_l2) / machine.bytes_per_second
-    ends = rounds * (fitted.tile_clocks + fitted.output_clocks * tokens * tile.m)
-    latency = fitted.launch_microseconds / 1e6 + ends / machine.hertz
+    latency = fitted.launch_microseconds / 1e6 + rounds * fitted.tile_clocks / machine.hertz
     return Times(latency + norm(fitted.kernel_overlap, compute, memory), compute, memory, latency)

@@ -165,9 +165,9 @@ def check_order_of_k(device, activation):
     np.testing.assert_array_equal(found, expected)
 
 
-def check_change_of_decoder(device, name, kernel=KERNEL):
+def check_change_of_decoder(device, name, kernel=KERNEL, tokens=9):
     """Part of the way along K, some scales pass what the quicker decoder takes."""
-    random, (m, n, k) = np.random.default_rng(0), (9, 272, 128 * 40)
+    random, (m, n, k) = np.random.default_rng(0), (tokens, 272, 128 * 40)
     floats = random.standard_normal((n, k), np.float32)
     floats[5, 2900] = floats[140, 1000] = floats[271, -1] = 64
     q, x = mc.Quantized.from_float(floats, name), random.integers(-2, 3, (m, k)).astype(np.float32)

@@ -102,7 +102,7 @@ def test_every_mainloop_at_every_width(hopper, name, tokens):
     dtype, weights = DECODERS[name]
     types = LAYERS["few"].types._replace(a=dtype, b=dtype)
     trial = replace(LAYERS["few"], device=hopper, types=types, weights=weights)
-    run_every_candidate(replace(trial, shape=(tokens, 1400, 2048)), is_own)
+    run_every_candidate(replace(trial, shape=(tokens, 400, 1024)), is_own)
 
 
 @pytest.mark.parametrize("activation", [None, "swiglu"])

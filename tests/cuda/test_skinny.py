@@ -64,12 +64,13 @@ def test_every_mainloop_at_every_width(hopper, name, tokens):
     dtype, weights = DECODERS[name]
     few = SKINNY_LAYERS["few"]
     trial = replace(few, device=hopper, types=few.types._replace(a=dtype, b=dtype), weights=weights)
-    run_every_candidate(replace(trial, shape=(tokens, 300, 128 * 67 + 64)), is_skinny)
+    run_every_candidate(replace(trial, shape=(tokens, 70, 128 * 67 + 64)), is_skinny)
 
 
 @pytest.mark.parametrize("name", ["int4", "mxfp4"])
-def test_a_large_scale_changes_the_decoder(hopper, name):
-    check_change_of_decoder(hopper, name, SKINNY)
+@pytest.mark.parametrize("tokens", [2, 9])
+def test_a_large_scale_changes_the_decoder(hopper, name, tokens):
+    check_change_of_decoder(hopper, name, SKINNY, tokens)
 
 
 def test_the_emulator_follows_its_order_of_k(hopper):

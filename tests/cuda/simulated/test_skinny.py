@@ -41,8 +41,9 @@ def test_adding_up_the_teams_without_a_barrier_fails(h100):
 
 
 @pytest.mark.parametrize("name", ["int4", exhaustive("mxfp4")])
-def test_a_large_scale_changes_the_decoder(h100, name):
-    check_change_of_decoder(mc.device("cuda"), name, SKINNY)
+@pytest.mark.parametrize("tokens", [2, exhaustive(9)])
+def test_a_large_scale_changes_the_decoder(h100, name, tokens):
+    check_change_of_decoder(mc.device("cuda"), name, SKINNY, tokens)
 
 
 @pytest.mark.exhaustive

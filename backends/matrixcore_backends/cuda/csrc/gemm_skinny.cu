@@ -13,7 +13,7 @@ DEVICE void store_sums(const Sums& acc, const Params& params, const Role& role) 
   float* const staged = reinterpret_cast<float*>(shared_memory()) + 16 * role.member;
   UNROLL for (int i = 0; i < 2 * kTokenBlocks; ++i) {
     const int token = i / 2 * 8 + role.lane % 4 * 2 + i % 2;
-    const Vector<float, 2> rows = {acc[i / 2][i % 2], acc[i / 2][i % 2 + 2]};
+    const Vector<float, 2> rows = {acc.at[i / 2 * 4 + i % 2], acc.at[i / 2 * 4 + i % 2 + 2]};
     if (token < role.tokens) store(staged + role.team * team_step + token * pitch + role.lane / 4 * 2, rows);
   }
   block_barrier();

@@ -1,7 +1,7 @@
 // The skinny kernel's mainloops. A step's weights are loaded while the step before it multiplies.
 #include "skinny_operands.cuh"
 
-using Sums = float[kTokenBlocks][4];
+using Sums = Vector<float, 4 * kTokenBlocks>;
 
 struct SkinnyMainloop {
   const Params& params;
@@ -40,19 +40,25 @@ struct SkinnyMainloop {
         UNROLL for (int i = 0; i < 4; ++i)
           a[i] = decoders[i % 2].pair(four_codes(weights.codes[i % 2], run, nth / 2 * 2 + i / 2), nth % 2);
         UNROLL for (int block = 0; block < kTokenBlocks; ++block)
-          mma(acc[block], a, b[block].at + nth % 2 * 4 + nth / 2 * 2);
+          mma(acc.at + 4 * block, a, b[block].at + nth % 2 * 4 + nth / 2 * 2);
       }
     }
+  }
+
+  template <class Decoder, class Weights> static DEVICE bool has_misfit(const Weights& weights) {
+    if constexpr (kHasMisfits<Decoder>) return !__all_sync(0xffffffff, !Decoder::misfits(weights.scales[0].at[0]));
+    else return false;
   }
 
   // Returns whether the loop goes on.
   template <class Decoder, class Weights> DEVICE bool take_turn(const Weights& own, Weights& next) {
     const bool has_next = turn + 1 < role.turns;
     if (has_next) rows.fetch(next, turn + 1);
-    if constexpr (kHasMisfits<Decoder>) {
-      if (!__all_sync(0xffffffff, !Decoder::misfits(own.scales[0].at[0]))) return false;
-    }
+    // Asking first holds up the tokens' loads, but the wider tile has no room for two sets of sums.
+    if (kTokenBlocks > 1 && has_misfit<Decoder>(own)) return false;
+    const Sums before = acc;
     multiply_step<Decoder>(own, true);
+    if (kTokenBlocks == 1 && has_misfit<Decoder>(own)) return acc = before, false;
     ++turn;
     return has_next;
   }
@@ -76,7 +82,7 @@ struct SkinnyMainloop {
 
   template <class Decoder, int kScales = 1> DEVICE void run_short() {
     run_with<Decoder, kScales, false>();
-    UNROLL for (int i = 0; i < 4 * kTokenBlocks; ++i) acc[i / 4][i % 4] *= Decoder::kShortfall;
+    UNROLL for (float& sum : acc.at) sum *= Decoder::kShortfall;
   }
 
   DEVICE void run() {
