@@ -38,7 +38,7 @@ template <Type kCode, class Offset> struct CodeRun {
     const Offset place = Offset(quotient(column, w.group)) * w.scale_pitch + row;
     scale_word = load<u32>(matrix + (Offset(w.scales) + place * w.scale.size) / 4 * 4);
     // Without a branch, past which AMD's compiler would sink the MMAs and spill their operands.
-    const u32 zero_size = w.zeros ? sizeof(Zero) : 0;
+    const u32 zero_size = Offset(w.zeros) ? sizeof(Zero) : 0;
     if (kIsInteger) stored_zero = load<Zero>(matrix + Offset(w.zeros + place * zero_size));
   }
 
