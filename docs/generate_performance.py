@@ -12,6 +12,7 @@ from statistics import geometric_mean, mean
 import matrixcore as mc
 from matrixcore._api.plan import recipe_of
 from matrixcore._gemm.quantized_format import WEIGHT_FORMATS
+from matrixcore._tools.bench.models_suite import JOBS as MODEL_JOBS
 from matrixcore._tools.bench.random_suite import (
     CLASS_TARGETS,
     F32_ERROR_FROM_K,
@@ -27,6 +28,7 @@ RESULTS = DOCS.parent / "benchmarks" / "results"
 PAGE = DOCS / "performance.md"
 README = DOCS.parent / "README.md"
 BLOCK = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+RIVALS = ("PyTorch", "Humming")
 CLASS_NAMES = {
     "decode": "bf16 layers, 1 to 64 tokens",
     "mid": "bf16 layers, 64 to 1024 tokens",
@@ -137,21 +139,58 @@ def random_notes(main, held_out):
     )
 
 
-def science_suite():
-    path = recorded("science")
+def whole_suite(name):
+    path = recorded(name)
     if (results := Results.read(path, checked=True)).failures:
         raise SystemExit(f"{path} has failures. Record the whole suite.")
     return results
 
 
+def dated(results):
+    return f"On an {results.device} on {results.date}, with the seed {results.seed}:\n\n"
+
+
 def science(main, held_out):
-    results = science_suite()
+    results = whole_suite("science")
     rows = [
         (group, f"{target.mean:.2f}", against(average, target.mean), f"{least:.2f}")
         for group, average, least, target in results.summaries()
     ]
-    heading = f"On an {results.device} on {results.date}, with the seed {results.seed}:\n\n"
-    return heading + table(("Class", "Target", "Mean", "Worst"), rows)
+    return dated(results) + table(("Class", "Target", "Mean", "Worst"), rows)
+
+
+def format_rows(results):
+    """Each class of products, and under it each of its formats beside the rivals."""
+    for group, average, least, target in results.summaries():
+        goal = (f"{target.mean:.2f}", against(average, target.mean)) if target else None
+        yield group, *(goal or ("", f"{average:.2f}")), f"{least:.2f}", *[""] * len(RIVALS)
+        members = [each for each in results.measurements if each.group == group and each.weights]
+        for name in dict.fromkeys(each.weights for each in members):
+            own = [each for each in members if each.weights == name]
+            ratios = [each.ratio for each in own]
+            rivals = ([(each.rivals or {}).get(rival) for each in own] for rival in RIVALS)
+            means = (f"{geometric_mean(each):.2f}" if all(each) else "" for each in rivals)
+            yield f"· {name}", "", f"{geometric_mean(ratios):.2f}", f"{min(ratios):.2f}", *means
+
+
+def models(main, held_out):
+    results = whole_suite("models")
+    jobs = [
+        (
+            each.name,
+            *(f"{rate:,.0f}" for rate in (each.tokens_per_second, each.peer_tokens_per_second)),
+            f"{MODEL_JOBS[each.name].target:.2f}",
+            against(each.ratio, MODEL_JOBS[each.name].target),
+            f"{each.bytes / each.peer_bytes:.2f}" if MODEL_JOBS[each.name].most_memory else "",
+        )
+        for each in results.jobs
+    ]
+    return (
+        dated(results)
+        + table(("Class", "Target", "Mean", "Worst", *RIVALS), list(format_rows(results)))
+        + "\n"
+        + table(("Job", "Tokens a second", "PyTorch's", "Target", "Ratio", "Memory"), jobs)
+    )
 
 
 def weight_ratios():
@@ -160,7 +199,7 @@ def weight_ratios():
     timed = {
         (name, *shape, recipe): ratio for name, shape, recipe, _, ratio in stored["candidates"]
     }
-    for name, *shape in dict.fromkeys(key[:4] for key in timed):
+    for name, *shape in dict.fromkeys(key[:4] for key in timed if {*key[2:4]} == {14336, 4096}):
         op = mc.Op(tuple(shape), "bf16", weights=name, layout=("row", "col"), out_dtype="bf16")
         pick = str(recipe_of(mc.plan(op, stored["device"])))
         ratios.setdefault((name, shape[0]), []).append(timed[name, *shape, pick])
@@ -211,9 +250,7 @@ def fixed_speed(main, held_out):
     """The README's figures at fixed sizes."""
     fixed = {each.group: f"{each.mean:.2f}×" for each in main.summaries()}
     least = {each.group: f"{each.least:.2f}×" for each in main.summaries()}
-    quantized, on_amx = weight_ratios(), recorded_amx()["results"]
-    decode = [ratio for (_, m), ratio in quantized.items() if m <= 16]
-    prefill = [ratio for (_, m), ratio in quantized.items() if m >= 2048]
+    on_amx = recorded_amx()["results"]
     large = [each["ratio"] for each in on_amx if "4096x4096x4096" in each["product"]]
     smaller = [each["ratio"] for each in on_amx if "4096x4096x4096" not in each["product"]]
     return bullets(
@@ -223,8 +260,6 @@ def fixed_speed(main, held_out):
         f"Scaled fp8 runs at {range_against('torch._scaled_mm')} `torch._scaled_mm`, convolution "
         f"at {range_against('cuDNN')} cuDNN, and 2:4 bf16 at "
         f"{range_against('our dense product')} our dense GEMM.",
-        f"Weights of 4 and 8 bits run at {span(decode)} bf16 for up to 16 tokens, and at "
-        f"{span(prefill)} in prefill.",
         f"AMX runs at {span(large)} PyTorch on the same Xeon at 4096³, and at "
         f"{span(smaller)} on smaller products.",
     )
@@ -239,8 +274,16 @@ def speed(main, held_out):
     ]
     job = {name: f"{ratio:.2f}×" for name, _, _, ratio, _ in jobs(results)}
     (host,) = results.overheads
-    means = {each.group: f"{each.mean:.2f}×" for each in science_suite().summaries()}
+    means = {each.group: f"{each.mean:.2f}×" for each in whole_suite("science").summaries()}
+    of_models = whole_suite("models")
+    means |= {each.group: f"{each.mean:.2f}×" for each in of_models.summaries()}
+    job |= {each.name: f"{each.ratio:.2f}×" for each in of_models.jobs}
     others = bullets(
+        f"4-bit weights run at {means['w4-decode']} bf16 for up to 16 tokens, {means['w4-batch']} "
+        f"for about 64 and {means['w4-prefill']} in prefill, and 8-bit ones at "
+        f"{means['w8-decode']} for up to 16. Experts run at {means['grouped']} `grouped_mm`.",
+        f"A compiled 7B model generates {job['int4-7b']} as fast with int4 weights. Eager "
+        f"generation runs at {job['bf16-eager']} in bf16, and {job['fp8-eager']} in fp8.",
         f"Large f32 runs at {job['gelu']} on a GELU's output, {job['softmax']} on a softmax's, "
         f"{job['rbf']} on an RBF kernel, and {job['wide-range']} on data that spans 2¹⁰⁰. A tall "
         f"`x.T @ x` runs at {job['gram']}.",
@@ -355,7 +398,7 @@ def suites():
 def page(path=PAGE):
     blocks = (setup, classes, losses, notes, overheads, reproducible, workloads, training, model)
     blocks += (random_setup, random_classes, random_jobs, random_notes, speed, fixed_speed)
-    blocks += (science, weights, amx)
+    blocks += (science, weights, models, amx)
     writers = {each.__name__: each for each in blocks}
     writers["products"] = lambda main, held_out: products(main.measurements)
     both = suites()

@@ -72,7 +72,7 @@ def run(device: Device, seed: int, names: Sequence[str], fallback: bool) -> Resu
         compile_in_parallel(device, kernels)
     compiled = time.perf_counter()
 
-    # The rivals come last, since Humming compiles kernels for each size.
+    # The rivals come last, since Humming compiles a kernel for each product.
     of_4_bits = [each for each in items if RIVALS in names and each.group.startswith("w4")]
     rivals = [("PyTorch", each) for each in of_4_bits if each.op.weights == "int4"]
     rivals += [("Humming", each) for each in of_4_bits if importlib.util.find_spec("humming")]

@@ -237,14 +237,15 @@ class Problem(_HashedOnce):
     def defers_factors(self) -> bool:
         """Whether a layer's `tensor_scale` takes the place of `scale_b`, and so goes on the sums.
 
-        That is for nvfp4, whose codes times their scales are exact in f16 and in bf16.
+        That is for nvfp4, whose codes times their scales are exact in f16 and in bf16. They
+        reach 2688, so sums of 16 bits would overflow.
         """
         layout = self.b.quantized
         if not (layout and layout.format == "nvfp4" and layout.has_factors and self.k):
             return False
         is_layer = self.b.is_column_major and (layout.k, layout.n) == (self.k, self.n)
         is_taken = self.scale_b or self.has_block_scales or self.a.quantized
-        return is_layer and not (is_taken or layout.reordered_k)
+        return is_layer and self.types.acc.bits >= 32 and not is_taken
 
     @property
     def scales(self) -> list[Scale]:

@@ -1,6 +1,7 @@
 """How a quantised N×K matrix is stored: one run of bytes, the same on every device.
 
-A weight is `(code − zero) × scale × factor`, with each product rounded to f32. The sections are:
+A weight is `(code − zero) × scale × factor`, with each product rounded to f32. A layer in
+nvfp4 leaves the factor to its sums: see `Problem.defers_factors`. The sections are:
 
 - codes: row by row. Integers are unsigned, and the default zero point is the middle of their range.
   Within each run of 16 columns, column i + 8 follows column i. For 8-bit codes i goes 0, 1, 2, 3,

@@ -66,7 +66,8 @@ def _suits(calls: Calls, name: str, row: Instruction | None) -> bool:
         return False
     if majors and 2 - majors[1].count("k") > calls.mn_major:
         return False
-    if not calls.fused and (is_scaled or _FUSED in name):
+    has_factors = DType.E2M1 in calls.codes  # nvfp4's go on the sums
+    if not calls.fused and (is_scaled or (_FUSED in name and not has_factors)):
         return False
     if slices and DECOMPOSITIONS[int(slices[1])] not in calls.cuts:
         return False

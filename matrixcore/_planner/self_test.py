@@ -152,16 +152,17 @@ def unwritten(operand: Operand) -> tuple[NDArray[np.uint8], NDArray[Any]]:
 
 
 def _quantized(layout: QuantizedLayout, values: NDArray[np.float64]) -> NDArray[Any]:
-    """With scales of one and of a half, and zero points that differ, where it has any."""
+    """With scales of one and of a half, and zero points and factors that differ, if any."""
     random, grid = np.random.default_rng(2), (layout.n, layout.groups)
     scales = random.choice([0.5, 1], grid)
     zeros = layout.default_zero + random.integers(-3, 3, grid) * layout.has_zeros
     groups = np.arange(layout.k) // (layout.group or layout.k)
     order = random.permutation(layout.k) if layout.reordered_k else np.arange(layout.k)
-    codes = convert(values[:, order] / scales[:, groups] + zeros[:, groups], layout.code)
+    factors = random.choice([-1.0, 1.0] if layout.has_factors else [1.0], (layout.n, 1))
+    codes = convert(values[:, order] / factors / scales[:, groups] + zeros[:, groups], layout.code)
     return encode(
         layout,
-        {"codes": codes, "scales": scales, "zeros": zeros, "factors": np.ones(1), "columns": order},
+        {"codes": codes, "scales": scales, "zeros": zeros, "factors": factors, "columns": order},
     )
 
 

@@ -117,7 +117,7 @@ class LayerTrial:
         stored = (*shape[:-2], shape[-1], shape[-2]) if is_turned else shape
         q, weights, factors = self.weights.drawn(random, stored)
         parts: dict[str, NDArray[Any]] = {name: weights * factors}
-        is_plain_layer = is_turned and not (self.is_scaled or self.weights.is_shuffled)
+        is_plain_layer = is_turned and self.types.acc.bits >= 32 and not self.is_scaled
         if is_plain_layer and self.weights.format == "nvfp4" and self.weights.has_tensor_scale:
             parts = {"b": weights, "scale_b": factors}
         if is_turned:

@@ -44,6 +44,10 @@ def test_a_k_that_ends_inside_a_group_takes_another_kernel():
     assert not is_own(recipe_of(plan((40, 4096, 4544))))
 
 
+def test_the_longest_k_has_a_plan():
+    assert plan((1, 1, 2**30), "int8").steps
+
+
 def _mainloops(assembly):
     """The instructions of each innermost loop that has a wgmma."""
     lines = [re.sub(r"/\*.*?\*/", "", each).strip() for each in assembly.splitlines()]

@@ -56,3 +56,10 @@ def test_a_tensor_scale_goes_on_the_sums_unless_scale_b_does(device):
     x, options = np.eye(1, 32, dtype=np.float32), {"dtype": "bf16", "device": device}
     assert mc.mma(x, q.T, **options)[0, 0] == np.float32(4.5) * np.float32(1.001)
     assert mc.mma(x, q.T, scale_b=np.ones((1, 16), np.float32), **options)[0, 0] == 4.5
+
+
+def test_nvfp4s_sums_fit_f16_where_the_results_do():
+    q = mc.Quantized.from_float(0.02 * random.standard_normal((8, 4096)), "nvfp4")
+    x = random.standard_normal((4, 4096)).astype("f2")
+    found = mc.mma(x, q.T, acc="f16", device="emulated:H100")
+    np.testing.assert_allclose(found, x @ q.dequantize().T, atol=0.05)

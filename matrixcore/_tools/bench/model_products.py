@@ -1,7 +1,9 @@
 """Checking and timing the models suite's products, and the rivals' 4-bit kernels on its sizes."""
 
 import importlib
+import json
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from statistics import median
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from matrixcore._api.plan import plan, recipe_of
 from matrixcore._arrays import Quantized
 from matrixcore._errors import DeviceError, Unsupported
 from matrixcore._gemm.lower import problem_of
+from matrixcore._gemm.ops import Op
 from matrixcore._planner.cost import estimate
 from matrixcore._table.devices import Device
 from matrixcore._tools.bench import graphs, torch_rig
@@ -119,7 +122,7 @@ def measure(device: Device, item: Item, fallback: bool) -> Measurement:
     )  # fmt: skip
 
 
-def _pytorchs_int4(floats: Any, format: str) -> Callable[[Any], Any]:
+def _pytorchs_int4(floats: Any, op: Op) -> Callable[[Any], Any]:
     """Its weights are (code - 8) * scale + zero, and a byte's high half is the earlier code."""
     groups = floats.float().unflatten(1, (-1, _GROUP))
     scales = (groups.abs().amax(2, keepdim=True) / 7).to(floats.dtype)
@@ -130,13 +133,15 @@ def _pytorchs_int4(floats: Any, format: str) -> Callable[[Any], Any]:
     return lambda x: multiply(x, packed, _GROUP, scales_and_zeros)
 
 
-def _humming(floats: Any, format: str) -> Any:
+def _humming(floats: Any, op: Op) -> Callable[[Any], Any]:
+    """With its own choice of kernel. It would otherwise compile those for every other M too."""
     kind = importlib.import_module("humming.layer").HummingLayer
-    n, k = floats.shape
-    layer = kind(n, k, dict(_HUMMING_FORMATS[format]), torch_dtype=floats.dtype)
+    m, n, k = op.shape
+    layer = kind(n, k, dict(_HUMMING_FORMATS[str(op.weights)]), torch_dtype=floats.dtype)
     layer.to(floats.device).load_from_unquantized(floats)
     layer.transform()
-    return layer
+    choices = importlib.import_module("humming.tune").get_heuristics_config(layer.humming_config)
+    return partial(layer, tuning_config=json.dumps([x for x in choices if x[0] <= m <= x[1]]))
 
 
 _RIVALS = {"PyTorch": _pytorchs_int4, "Humming": _humming}
@@ -144,7 +149,7 @@ _RIVALS = {"PyTorch": _pytorchs_int4, "Humming": _humming}
 
 def measure_rival(device: Device, item: Item, name: str) -> float:
     """The peer's time over the rival's."""
-    sets = _sets(device, item, lambda floats: _RIVALS[name](floats, str(item.op.weights)))
+    sets = _sets(device, item, lambda floats: _RIVALS[name](floats, item.op))
     x, floats, multiply = sets[0]
     error = _error(multiply(x), x, floats[None], [len(x)])
     if not error <= _MOST_RIVAL_ERROR:

@@ -254,3 +254,9 @@ def test_the_command(built, capsys, tmp_path):
     assert f"[{len(built)}/{len(built)}]" in err
     assert _cli.main([*words, "--widths", "4k"]) == 2
     assert "such as 4096,11008" in capsys.readouterr().err
+
+
+def test_nvfp4_gets_the_kernels_that_scale_its_sums():
+    names = listed("bf16", weights="nvfp4", fused=False, layout=LINEAR)
+    op = mc.Op((8192, 4096, 4096), "bf16", weights="nvfp4", layout=LINEAR)
+    assert {step.kernel.name for step in mc.plan(op, "H100").steps} <= names

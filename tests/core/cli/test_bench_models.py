@@ -114,7 +114,14 @@ def test_the_products_and_their_rivals(cli, small, monkeypatch, tmp_path):
             super().__init__(shape_k, shape_n, False, dtype=torch_dtype)
             self.requires_grad_(False)
             self.load_from_unquantized, self.transform = self.weight.copy_, lambda: None
+            self.humming_config = shape_n
 
+        def forward(self, x, tuning_config):
+            assert json.loads(tuning_config) == [[0, 2**20, {}]]
+            return super().forward(x)
+
+    tune = SimpleNamespace(get_heuristics_config=lambda _: [(0, 2**20, {}), (2**20, 2**30, {})])
+    monkeypatch.setitem(sys.modules, "humming.tune", tune)
     monkeypatch.setitem(sys.modules, "humming", SimpleNamespace(__spec__=True))
     monkeypatch.setitem(sys.modules, "humming.layer", SimpleNamespace(HummingLayer=HummingLayer))
     monkeypatch.setattr(small, "_convert_weight_to_int4pack", lambda codes, tiles: codes)

@@ -100,8 +100,10 @@ def _stream_k_choices(problem: Problem, tile: Tile, sms: int) -> set[tuple[int, 
         return choices
     for slots in {sms, sms * tile.blocks_per_unit}:
         streamed = tiles % slots
-        most = min(slots, streamed * ceil_div(problem.k, tile.k) // _LEAST_STREAMED_BLOCKS)
-        if streamed and (tiles < slots or slots == sms * tile.blocks_per_unit):
+        blocks = streamed * ceil_div(problem.k, tile.k)
+        most = min(slots, blocks // _LEAST_STREAMED_BLOCKS)
+        # The kernel works its ranges out in 32 bits.
+        if 0 < most * blocks < 2**32 and (tiles < slots or slots == sms * tile.blocks_per_unit):
             even = most // streamed * streamed
             choices.update((streamed, ctas) for ctas in (most, even) if ctas > streamed)
     return choices
