@@ -115,7 +115,8 @@ struct SymmetricScale {
 
   DEVICE void set(const StoredScale& from, const ScaleFormat&) {
     const u32 scale = both_halves(from.bits);
-    UNROLL for (int i = 0; i < 2; ++i) scales[i] = multiply_pairs<kBF16>(scale, bf16_powers(125 - 4 * i));
+    UNROLL for (int i = 0; i < 2; ++i)
+      scales[i] = multiply_pairs<kBF16>(scale, bf16_powers(125 - 4 * i));
     offset = multiply_pairs<kBF16>(scale, bf16_powers(-5) | 0x8000 * kBoth);
   }
 
@@ -168,8 +169,13 @@ struct SmallE8m0Scale {
   u32 scale;
 
   static DEVICE u32 misfits(u32 word) { return word & 0x80808080; }
-  DEVICE void set(const StoredScale& from, const ScaleFormat&) { scale = (from.bits + 126) * (kBoth << 7); }
-  DEVICE u32 pair(u32 codes, int which) const { return multiply_pairs<kBF16>(tiny_e2m1_pair(codes, which), scale); }
+  DEVICE void set(const StoredScale& from, const ScaleFormat&) {
+    scale = (from.bits + 126) * (kBoth << 7);
+  }
+
+  DEVICE u32 pair(u32 codes, int which) const {
+    return multiply_pairs<kBF16>(tiny_e2m1_pair(codes, which), scale);
+  }
 };
 
 // nvfp4 to bf16, in which a code times its scale is exact.
@@ -201,7 +207,9 @@ struct RaisedE4m3Scale {
   }
 
   DEVICE void take(u32 raised_scales, int half) { scale = both_halves(raised_scales >> 16 * half); }
-  DEVICE u32 pair(u32 codes, int which) const { return multiply_pairs<kBF16>(tiny_e2m1_pair(codes, which), scale); }
+  DEVICE u32 pair(u32 codes, int which) const {
+    return multiply_pairs<kBF16>(tiny_e2m1_pair(codes, which), scale);
+  }
 };
 
 template <class Decoder>

@@ -14,18 +14,21 @@ DEVICE void store_sums(const Sums& acc, const Params& params, const Role& role) 
   UNROLL for (int i = 0; i < 2 * kTokenBlocks; ++i) {
     const int token = i / 2 * 8 + role.lane % 4 * 2 + i % 2;
     const Vector<float, 2> rows = {acc.at[i / 2 * 4 + i % 2], acc.at[i / 2 * 4 + i % 2 + 2]};
-    if (token < role.tokens) store(staged + role.team * team_step + token * pitch + role.lane / 4 * 2, rows);
+    if (token < role.tokens)
+      store(staged + role.team * team_step + token * pitch + role.lane / 4 * 2, rows);
   }
   block_barrier();
 
   const int own = role.lane % 16, width = 16 >> params.is_gated, column = role.block * width + own;
   if (own >= width || column >= e.n >> params.is_gated) return;
   const Destination to = destination(e, 0, 0);
-  NO_UNROLL for (int token = 2 * role.team + role.lane / 16; token < role.tokens; token += 2 * params.teams) {
+  NO_UNROLL for (int token = 2 * role.team + role.lane / 16; token < role.tokens;
+                 token += 2 * params.teams) {
     auto total = [&](int at) {
       const float* const first = staged + token * pitch + at;
       float sum = *first;
-      UNROLL_BY(4) for (int team = 1; team < params.teams; ++team) sum = add(sum, first[team * team_step]);
+      UNROLL_BY(4) for (int team = 1; team < params.teams; ++team)
+        sum = add(sum, first[team * team_step]);
       return sum;
     };
     const Run run = {role.first_token + token, column, false, 1};

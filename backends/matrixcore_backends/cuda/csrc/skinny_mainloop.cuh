@@ -30,7 +30,8 @@ struct SkinnyMainloop {
   template <class Decoder, class Weights>
   DEVICE void multiply_step(const Weights& weights, bool is_within_k) {
     UNROLL for (int run = 0; run < kLaneRuns; ++run) {
-      const Decoder decoders[2] = {decoder<Decoder>(weights, run, 0), decoder<Decoder>(weights, run, 1)};
+      const Decoder decoders[2] = {decoder<Decoder>(weights, run, 0),
+                                   decoder<Decoder>(weights, run, 1)};
       Vector<u32, 8> b[kTokenBlocks] = {};
       UNROLL for (int block = 0; block < kTokenBlocks; ++block)
         if (is_within_k) b[block] = tokens.run(turn, block, run, rows.swaps_runs);
@@ -38,7 +39,8 @@ struct SkinnyMainloop {
       UNROLL for (int nth = 0; nth < 4; ++nth) {
         u32 a[4];
         UNROLL for (int i = 0; i < 4; ++i)
-          a[i] = decoders[i % 2].pair(four_codes(weights.codes[i % 2], run, nth / 2 * 2 + i / 2), nth % 2);
+          a[i] = decoders[i % 2].pair(four_codes(weights.codes[i % 2], run, nth / 2 * 2 + i / 2),
+                                      nth % 2);
         UNROLL for (int block = 0; block < kTokenBlocks; ++block)
           mma(acc.at + 4 * block, a, b[block].at + nth % 2 * 4 + nth / 2 * 2);
       }
@@ -46,8 +48,10 @@ struct SkinnyMainloop {
   }
 
   template <class Decoder, class Weights> static DEVICE bool has_misfit(const Weights& weights) {
-    if constexpr (kHasMisfits<Decoder>) return !__all_sync(0xffffffff, !Decoder::misfits(weights.scales[0].at[0]));
-    else return false;
+    if constexpr (kHasMisfits<Decoder>)
+      return !__all_sync(0xffffffff, !Decoder::misfits(weights.scales[0].at[0]));
+    else
+      return false;
   }
 
   // Returns whether the loop goes on.

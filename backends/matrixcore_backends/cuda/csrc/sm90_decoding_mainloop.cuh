@@ -40,7 +40,8 @@ struct DecodingMainloop {
         places{{params, consumer, 0, thread}, {params, consumer, 1, thread}},
         selector(0x2200 + thread % 2 * 0x1111 + thread / 2 % 2 * 0x4444),
         checked_scales(BlockPlaces(params, consumer, thread / 16 % 2, 0).scale +
-                       (kCode == kU4 ? thread % 16 * 8 : thread / 4 % 4 * kScaleBoxRows + thread % 4 * 16)) {}
+                       (kCode == kU4 ? thread % 16 * 8
+                                     : thread / 4 % 4 * kScaleBoxRows + thread % 4 * 16)) {}
 
   // This lane's codes of one row, for both runs of a step.
   using Codes = Vector<u32, 2>;
@@ -53,9 +54,12 @@ struct DecodingMainloop {
 
   template <int kScaleBytes>
   DEVICE StoredScale stored_scale(const char* stage, int block, int half, u32 group) const {
-    const u32 size = kScaleBytes ? kScaleBytes : params.stage.scales.size, line = group * kScaleBoxRows + 8 * half;
-    const char *scale = stage + places[block].scale + line * size, *zero = stage + places[block].zero + line * kZeroBytes;
-    const u32 zero_point = kIsInteger && params.weights.zeros ? load<Unsigned<kZeroBytes>>(zero) : kUsualZero;
+    const u32 size = kScaleBytes ? kScaleBytes : params.stage.scales.size;
+    const u32 line = group * kScaleBoxRows + 8 * half;
+    const char* scale = stage + places[block].scale + line * size;
+    const char* zero = stage + places[block].zero + line * kZeroBytes;
+    const u32 zero_point =
+        kIsInteger && params.weights.zeros ? load<Unsigned<kZeroBytes>>(zero) : kUsualZero;
     if constexpr (kScaleBytes) return {load<Unsigned<kScaleBytes>>(scale), zero_point};
     const u32 byte = thread_index() / 4 * size % 4;  // rows 8 apart have the same
     return {load<u32>(scale - byte) << (4 - size - byte) * 8, zero_point};
@@ -67,7 +71,8 @@ struct DecodingMainloop {
   };
 
   template <class Decoder, int kScaleRuns>
-  DEVICE void fetch(Row<Decoder> (&rows)[4], u32 (&raised)[2], const char* stage, int skipped, int step) const {
+  DEVICE void fetch(Row<Decoder> (&rows)[4], u32 (&raised)[2], const char* stage, int skipped,
+                    int step) const {
     UNROLL for (int row = 0; row < 4; ++row) {
       const int block = row / 2, half = row % 2;
       rows[row].codes = codes(stage, block, half, skipped + step);
@@ -77,7 +82,9 @@ struct DecodingMainloop {
         if constexpr (kSame<Decoder, RaisedE4m3Scale>) {
           // Four lanes have the same rows, so each converts the scales of one run in four.
           if (half) continue;
-          auto own = [&](int of) { return stored_scale<1>(stage, block, of, in_stage + thread_index() % 4).bits; };
+          auto own = [&](int of) {
+            return stored_scale<1>(stage, block, of, in_stage + thread_index() % 4).bits;
+          };
           if (run % 4 == 0) raised[block] = Decoder::raised(own(0) + (own(1) << 16));
           const u32 both = __shfl_sync(0xffffffff, raised[block], run % 4, 4);
           decoder.take(both, 0), rows[row + 1].decoders[i].take(both, 1);
@@ -85,8 +92,10 @@ struct DecodingMainloop {
           decoder = rows[row].decoders[1 - i];
         } else {
           // Only the formats of e2m1 fix their groups.
-          const u32 group = kCode == kE2M1 ? in_stage / kScaleRuns : in_stage >> params.stage.group_runs_log2;
-          decoder.set(stored_scale<Decoder::kScaleBytes>(stage, block, half, group), params.weights.scale);
+          const u32 group =
+              kCode == kE2M1 ? in_stage / kScaleRuns : in_stage >> params.stage.group_runs_log2;
+          decoder.set(stored_scale<Decoder::kScaleBytes>(stage, block, half, group),
+                      params.weights.scale);
         }
       }
     }
