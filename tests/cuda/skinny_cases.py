@@ -29,7 +29,17 @@ def is_skinny(recipe):
     return recipe.kernel == SKINNY
 
 
-def check_order_of_k(device, emulated):
+def found_and_emulated(x, q, device, is_wanted=lambda recipe: True):
+    """The kernel's result on the device, and the emulator's for the same recipe."""
+    options = {"dtype": "bf16", "out_dtype": "f32"}
+    with taking(is_wanted, SKINNY):
+        found = mc.mma(x, q.T, device=device, **options)
+        recipe = recipe_of(mc.explain(x, q.T, device=device, **options))
+    with forced(lambda _: recipe):
+        return found, mc.mma(x, q.T, device="emulated:H100", **options)
+
+
+def check_order_of_k(device):
     """The emulator sums as the device does. Each token has a large term, its negative and a small
     one, which only some orders keep."""
     random, (m, n, k) = np.random.default_rng(0), (32, 16, 128 * 40 + 32)
@@ -38,10 +48,6 @@ def check_order_of_k(device, emulated):
         steps = 128 * random.choice(k // 128, 3, replace=False)
         token[steps + random.integers(0, 128, 3)] = 2**40, -(2**40), 1
     q = mc.Quantized.from_float(np.full((n, k), 7.0), "int4")
-    with taking(lambda recipe: recipe.tile.warps_k > 1, SKINNY):
-        found = mc.mma(x, q.T, dtype="bf16", out_dtype="f32", device=device)
-        recipe = recipe_of(mc.explain(x, q.T, dtype="bf16", out_dtype="f32", device=device))
-    with forced(lambda _: recipe):
-        expected = mc.mma(x, q.T, dtype="bf16", out_dtype="f32", device=emulated)
+    found, expected = found_and_emulated(x, q, device, lambda recipe: recipe.tile.warps_k > 1)
     assert 0 < (found > 0).mean() < 1, "every order gives the same"
     np.testing.assert_array_equal(found > 0, expected > 0)

@@ -9,9 +9,15 @@ import matrixcore as mc
 from matrixcore._api.plan import recipe_of
 from matrixcore._gemm.quantized_format import WEIGHT_FORMATS
 from matrixcore._tools.bench.models_suite import MODELS
-from tests.cuda.decoding_cases import DECODERS, check_change_of_decoder, check_every_weight, taking
-from tests.cuda.skinny_cases import SKINNY, SKINNY_LAYERS, check_order_of_k, is_skinny
-from tests.forcing import forced, run_every_candidate
+from tests.cuda.decoding_cases import DECODERS, check_change_of_decoder, check_every_weight
+from tests.cuda.skinny_cases import (
+    SKINNY,
+    SKINNY_LAYERS,
+    check_order_of_k,
+    found_and_emulated,
+    is_skinny,
+)
+from tests.forcing import run_every_candidate
 
 
 def plan(shape, weights="int4", device="H100", **options):
@@ -74,16 +80,12 @@ def test_a_large_scale_changes_the_decoder(hopper, name, tokens):
 
 
 def test_the_emulator_follows_its_order_of_k(hopper):
-    check_order_of_k(hopper, "emulated:H100")
+    check_order_of_k(hopper)
 
 
 @pytest.mark.parametrize("name", WEIGHT_FORMATS)
 def test_the_emulator_has_its_bits(hopper, name):
     random = np.random.default_rng(0)
     x, floats = (random.standard_normal((rows, 4128), np.float32) for rows in (5, 48))
-    q, options = mc.Quantized.from_float(floats, name), {"dtype": "bf16", "out_dtype": "f32"}
-    with taking(kernel=SKINNY):
-        found = mc.mma(x, q.T, device=hopper, **options)
-        recipe = recipe_of(mc.explain(x, q.T, device=hopper, **options))
-    with forced(lambda _: recipe):
-        np.testing.assert_array_equal(found, mc.mma(x, q.T, device="emulated:H100", **options))
+    found, expected = found_and_emulated(x, mc.Quantized.from_float(floats, name), hopper)
+    np.testing.assert_array_equal(found, expected)

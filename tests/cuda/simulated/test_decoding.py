@@ -1,7 +1,6 @@
 """Hopper's kernel for quantised weights gives right results, run from its own source."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
@@ -19,10 +18,10 @@ from tests.cuda.decoding_cases import (
     is_own,
     taking,
 )
+from tests.cuda.simulated.marks import exhaustive
 from tests.cuda.simulated.simulated_gpu import HOPPER_LAGGARDS, SimulatedFaultError
 from tests.forcing import forced, run_every_candidate
 
-exhaustive = partial(pytest.param, marks=pytest.mark.exhaustive)
 INT4 = Weights("int4", 128, DType.BF16, has_zeros=True)
 WRONG = "elements are wrong"
 

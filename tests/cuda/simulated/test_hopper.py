@@ -1,7 +1,6 @@
 """Hopper's kernel in the simulator. It is right on an H100, so this tests the simulator too."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
@@ -10,9 +9,9 @@ from matrixcore.backend import DType
 from matrixcore.testing._samples import usual_types
 from matrixcore.testing._trial import Trial
 from tests.cuda.schedules import decision_of, first_schedule, run_recipes, run_schedules
+from tests.cuda.simulated.marks import exhaustive
 from tests.cuda.simulated.simulated_gpu import HOPPER_LAGGARDS, SimulatedFaultError
 
-exhaustive = partial(pytest.param, marks=pytest.mark.exhaustive)
 WRONG = "elements are wrong"
 
 

@@ -1,16 +1,14 @@
 """The skinny kernel gives right results, run from its own source."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
 import matrixcore as mc
 from tests.cuda.decoding_cases import DECODERS, check_change_of_decoder, check_every_weight, taking
+from tests.cuda.simulated.marks import exhaustive
 from tests.cuda.skinny_cases import SKINNY, SKINNY_LAYERS, check_order_of_k, is_skinny
 from tests.forcing import run_every_candidate
-
-exhaustive = partial(pytest.param, marks=pytest.mark.exhaustive)
 
 
 @pytest.mark.parametrize("name", [x if "bf16-nvfp4" in x else exhaustive(x) for x in DECODERS])
@@ -27,7 +25,7 @@ def test_every_recipe(h100, name):
 
 
 def test_the_emulator_follows_its_order_of_k(h100):
-    check_order_of_k(mc.device("cuda"), "emulated:H100")
+    check_order_of_k(mc.device("cuda"))
 
 
 @pytest.mark.exhaustive
